@@ -1,0 +1,1 @@
+"""The default sandbox driver: one long-lived bubblewrap sandbox for each workspace."""

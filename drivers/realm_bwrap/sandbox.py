@@ -1,0 +1,123 @@
+"""One running bubblewrap, with Realm's guest as its first process."""
+
+import logging
+import os
+import signal
+import socket
+import struct
+import subprocess
+from contextlib import AsyncExitStack, ExitStack, suppress
+from typing import IO
+
+import trio
+
+from realm.guest import mounts
+from realm.guest.host import GuestSandbox
+from realm.guest.launch import guest_argv
+from realm.policy.inside import account
+from realm.ports import SandboxSpec
+from realm_bwrap import arguments, diagnosis, seccomp
+
+log = logging.getLogger(__name__)
+
+
+def _in_memory(data: bytes) -> IO[bytes]:
+    file = open(os.memfd_create("bwrap"), "w+b")  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file
+
+
+async def kill(pidfd: int) -> None:
+    """Kill a process and wait until it is gone."""
+    with suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    await trio.lowlevel.wait_readable(pidfd)
+
+
+class BwrapSandbox(GuestSandbox):
+    def __init__(self, name: str) -> None:
+        self._socket, self._theirs = socket.socketpair()
+        # The guest's first message then tells its pid as the host sees it.
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        super().__init__(name, self._socket)
+        self._bwrap: subprocess.Popen[bytes] | None = None
+        self._pid = 0
+        self._pidfd: int | None = None
+        self._namespace: int | None = None
+        self._refreshing = trio.Lock()
+
+    async def start(self, program: str, spec: SandboxSpec) -> None:
+        async with AsyncExitStack() as stack:
+            seal = None
+            if account().host_root:
+                # Root owns the host's device nodes, so it could chmod them without capabilities.
+                seal = await stack.enter_async_context(mounts.helper())
+            self._launch(program, spec)
+            await self._meet_guest(program)
+            if seal:
+                assert self._namespace is not None
+                await seal(self._namespace, [("seal", path, "") for path in arguments.DEVICES])
+
+    def _launch(self, program: str, spec: SandboxSpec) -> None:
+        with ExitStack() as stack:
+            control = stack.enter_context(self._theirs).fileno()
+            rules = stack.enter_context(_in_memory(seccomp.program())).fileno()
+            words = arguments.options(spec, account(), rules)
+            packed = b"".join(os.fsencode(word) + b"\0" for word in words)
+            options = stack.enter_context(_in_memory(packed)).fileno()
+            # Not through trio, which spawns from a thread: --die-with-parent follows the thread.
+            self._bwrap = subprocess.Popen(
+                [self.id, "--args", str(options), "--", *guest_argv(control)],
+                executable=program,
+                env={},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=(control, rules, options),
+            )
+
+    async def _meet_guest(self, program: str) -> None:
+        await trio.lowlevel.wait_readable(self._socket)
+        size = struct.calcsize("iII")
+        _, credentials, _, _ = self._socket.recvmsg(1, socket.CMSG_SPACE(size), socket.MSG_PEEK)
+        if not await self.ready():
+            stderr = await self._stderr()
+            log.error("bubblewrap did not start: %s", stderr)
+            raise diagnosis.explain(stderr, program)
+        self._pid = struct.unpack("iII", credentials[0][2])[0]
+        self._pidfd = os.pidfd_open(self._pid)
+        self._namespace = os.open(f"/proc/{self._pid}/ns/mnt", os.O_RDONLY)
+
+    async def _stderr(self) -> str:
+        assert self._bwrap and self._bwrap.stderr
+        said = b""
+        with trio.move_on_after(1):
+            async with trio.lowlevel.FdStream(os.dup(self._bwrap.stderr.fileno())) as stream:
+                while len(said) < 8192 and (more := await stream.receive_some()):
+                    said += more
+        return said.decode(errors="replace")
+
+    async def refresh(self, spec: SandboxSpec) -> None:
+        async with self._refreshing:
+            if changes := await trio.to_thread.run_sync(mounts.missing, self._pid, spec):
+                async with mounts.helper() as apply:
+                    assert self._namespace is not None
+                    await apply(self._namespace, changes)
+
+    async def destroy(self) -> None:
+        self.close()
+        self._theirs.close()
+        if self._pidfd is not None:
+            # The first process is gone only once all others in its namespace are.
+            await kill(self._pidfd)
+        if self._bwrap:
+            self._bwrap.kill()
+            await trio.to_thread.run_sync(self._bwrap.wait, abandon_on_cancel=True)
+            assert self._bwrap.stderr
+            self._bwrap.stderr.close()
+        for fd in (self._pidfd, self._namespace):
+            if fd is not None:
+                os.close(fd)
+        self._bwrap = self._pidfd = self._namespace = None

@@ -1,0 +1,70 @@
+"""The system calls that a sandbox may not make, compiled by libseccomp."""
+
+import errno
+import os
+import platform
+import socket
+import termios
+from functools import cache
+
+from realm.ports import Code, RealmError
+
+SECCOMP_MISSING = Code("SECCOMP_MISSING")
+
+# Parts of the kernel that no build or test needs, and that exploits often do.
+_REFUSED = """
+    acct add_key bpf clock_adjtime clock_settime create_module delete_module finit_module fsconfig
+    fsmount fsopen fspick init_module ioperm iopl kexec_file_load kexec_load keyctl lookup_dcookie
+    mount mount_setattr move_mount open_by_handle_at open_tree perf_event_open pivot_root quotactl
+    quotactl_fd reboot request_key setns settimeofday swapoff swapon syslog umount umount2 uselib
+    userfaultfd vhangup
+""".split()
+# A filter cannot see these calls' real arguments. On ENOSYS, programs use the older calls.
+_ABSENT = ["clone3", "io_uring_enter", "io_uring_register", "io_uring_setup"]
+# Others, such as vsock, reach past the network namespace.
+_FAMILIES = {socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}
+_CLONE_NEWUSER = 0x10000000
+_LOW_32_BITS = 0xFFFFFFFF
+
+
+@cache
+def program() -> bytes:
+    """The filter as BPF. A program built for another architecture is killed at its first call."""
+    try:
+        import pyseccomp as seccomp
+    except (ImportError, OSError, RuntimeError) as error:
+        raise RealmError(
+            SECCOMP_MISSING,
+            "the libseccomp library is not installed",
+            "install libseccomp2 (Debian, Ubuntu) or libseccomp with your package manager",
+        ) from error
+
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
+
+    def refuse(name: str, *conditions: object, error: int = errno.EPERM) -> None:
+        number = seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)
+        # -1 is a name that this libseccomp does not know.
+        if number != -1:
+            rules.add_rule(seccomp.ERRNO(error), number, *conditions)
+
+    def bits(index: int, mask: int, value: int) -> object:
+        return seccomp.Arg(index, seccomp.MASKED_EQ, mask, value)
+
+    for name in _REFUSED:
+        refuse(name)
+    for name in _ABSENT:
+        refuse(name, error=errno.ENOSYS)
+    # A nested user namespace would hand every capability back.
+    refuse("unshare", bits(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    refuse("clone", bits(platform.machine() == "s390x", _CLONE_NEWUSER, _CLONE_NEWUSER))
+    for request in (termios.TIOCSTI, termios.TIOCLINUX):
+        refuse("ioctl", bits(1, _LOW_32_BITS, request))
+    for family in set(range(max(_FAMILIES))) - _FAMILIES:
+        refuse("socket", seccomp.Arg(0, seccomp.EQ, family), error=errno.EAFNOSUPPORT)
+    refuse("socket", seccomp.Arg(0, seccomp.GT, max(_FAMILIES)), error=errno.EAFNOSUPPORT)
+
+    with open(os.memfd_create("seccomp"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()

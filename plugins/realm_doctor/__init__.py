@@ -1,0 +1,1 @@
+"""The doctor checks that apply whichever driver is in use."""

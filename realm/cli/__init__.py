@@ -1,0 +1,1 @@
+"""The `realm` command: click commands and rendering, over the SDK."""

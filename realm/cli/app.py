@@ -1,0 +1,70 @@
+"""The click group that holds Realm's subcommands and those of its plugins."""
+
+import click
+
+from realm import __version__
+from realm.cli import inspection, jobs, options, run, session
+from realm.cli.messages import complain
+from realm.kernel.errors import RealmError
+
+_SECTIONS = {
+    "Run": [run.run, run.shell],
+    "Jobs": [jobs.ps, jobs.logs, jobs.kill],
+    "Session": [session.up, session.down, session.status, session.retry, session.reap],
+    "Set-up": [inspection.doctor, inspection.config, inspection.drivers, inspection.completion],
+}
+
+
+class _App(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from realm.client.extensions import COMMANDS
+
+        return list(dict.fromkeys([*self.commands, *COMMANDS.names()]))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands or cmd_name not in self.list_commands(ctx):
+            return self.commands.get(cmd_name)
+        from realm.client.extensions import COMMANDS
+
+        try:
+            return COMMANDS.load(cmd_name)
+        except RealmError as error:
+            return _broken(cmd_name, error)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        added = [name for name in self.list_commands(ctx) if name not in self.commands]
+        sections = {title: [str(one.name) for one in some] for title, some in _SECTIONS.items()}
+        for title, names in (sections | {"From plugins": added}).items():
+            found = {name: self.get_command(ctx, name) for name in names}
+            if rows := [(name, one.get_short_help_str(70)) for name, one in found.items() if one]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def _broken(name: str, error: RealmError) -> click.Command:
+    @click.command(
+        name, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
+    )
+    def stand_in() -> None:
+        """Does not load: see `realm doctor`."""
+        complain(error)
+        raise SystemExit(1)
+
+    return stand_in
+
+
+@click.group(
+    cls=_App,
+    commands=[command for section in _SECTIONS.values() for command in section],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@options.shared
+@click.version_option(__version__, message="realm %(version)s")
+def app() -> None:
+    """Run commands in a locked-down sandbox around one project.
+
+    \b
+      realm run -- pytest -x    run a command; the sandbox starts by itself
+      realm shell               open a shell in it
+      realm doctor              find out why something does not work
+    """

@@ -1,0 +1,39 @@
+"""`realm run` in the foreground, from its arguments to its exit status. On the fast path."""
+
+from __future__ import annotations
+
+from realm.cli.messages import complain, say
+from realm.client import attach
+from realm.client.connection import Caller
+from realm.client.running import parameters
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+
+REFUSED = 125
+
+
+def run(
+    workspace: str | None,
+    argv: list[str],
+    env: dict[str, str] | None = None,
+    timeout: float | None = None,
+) -> int:
+    try:
+        caller = Caller(workspace)
+        outcome = attach.run(caller, parameters(argv, caller.folder(), env, timeout))
+    except attach.Interrupted as interrupted:
+        return 128 + int(interrupted.args[0])
+    except KeyboardInterrupt:
+        return 130
+    except RealmError as error:
+        complain(error)
+        return REFUSED
+    except OSError as error:
+        complain(errors.from_os_error(error, "run the command"))
+        return REFUSED
+    if outcome["ending"] == "timed out":
+        reason = f"the command was ended after {timeout:g} s"
+        complain(RealmError(errors.TOOL_TIMEOUT, reason, "give it longer with --timeout"))
+    elif outcome["ending"] == "killed":
+        say(f"the command did not finish: {outcome['reason']}")
+    return int(outcome["exit_code"])

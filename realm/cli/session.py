@@ -1,0 +1,72 @@
+"""`realm up`, `down`, `status`, `retry` and `reap`."""
+
+from typing import Any
+
+import click
+
+from realm.cli import options
+from realm.cli.messages import complain
+from realm.kernel.errors import RealmError
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number} {one if number == 1 else many}"
+
+
+def _show_status(status: dict[str, Any]) -> None:
+    state = f"{status['state']}: {status['reason']}"
+    parts = [status[kind] for kind in ("driver", "runtime", "bridge") if status[kind] != "none"]
+    rows = [
+        ("state", f"{state} ({status['code']})" if status["code"] else state),
+        ("since", status["session"] and status["since"]),
+        ("workspace", status["workspace"]),
+        ("driver", " + ".join(parts)),
+        ("session", status["session"]),
+        ("jobs", status["jobs"]),
+        *(("read-only", f"{path} (Realm's own code)") for path in status["read_only"]),
+        ("daemon", f"process {status['daemon_pid']}" if status["daemon_pid"] else "not running"),
+    ]
+    options.show(status, options.table([row for row in rows if row[1]]))
+
+
+@options.command()
+def up() -> None:
+    """Start the sandbox now, not at the first command."""
+    _show_status(options.box().up())
+
+
+@options.command()
+def status() -> None:
+    """Show the state of this workspace's session."""
+    _show_status(options.box().status())
+
+
+@options.command()
+def retry() -> None:
+    """Start again after an error that Realm does not retry by itself."""
+    _show_status(options.box().retry())
+
+
+@options.command()
+@click.option("--all", "everything", is_flag=True, help="Stop every session, and the daemon.")
+def down(everything: bool) -> None:
+    """Stop the sandbox and all in it. Its home folder is kept."""
+    box = options.box(anywhere=everything)
+    done = box.down(all=everything)
+    stopped = [_count(done["sessions_stopped"], "session", "sessions")] * bool(
+        done["sessions_stopped"]
+    ) + ["the daemon"] * done["daemon_stopped"]
+    options.show(done, [f"stopped {' and '.join(stopped)}" if stopped else "nothing was running"])
+
+
+@options.command()
+def reap() -> None:
+    """Remove the sandboxes and records that a crash left behind."""
+    done = options.box(anywhere=True).reap()
+    sandboxes = _count(done["sandboxes_removed"], "sandbox", "sandboxes")
+    records = _count(done["records_deleted"], "record", "records")
+    options.show(done, [f"removed {sandboxes} and {records}"])
+    for failure in done["failures"]:
+        complain(RealmError.from_dict(failure))
+    if done["failures"]:
+        raise SystemExit(1)

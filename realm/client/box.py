@@ -1,0 +1,223 @@
+"""The SDK: `connect` gives a `Box`, whose methods are named as the CLI's commands are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from realm.client import dial
+from realm.client.capture import Capture
+from realm.client.connection import Caller, Connection
+from realm.client.running import Drain, Running, parameters
+from realm.kernel import errors
+from realm.kernel.errors import RealmError as RealmError
+from realm.streams import Feed
+
+StrPath = str | os.PathLike[str]
+MAX_OUTPUT = 64 << 20
+
+
+@dataclass(frozen=True)
+class Result:
+    #: As `realm run` exits: 128+N after signal N, 124 on a timeout, 127 if not found.
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    timed_out: bool = False
+    #: Whether the middle of a stream was left out to stay within `max_output`.
+    truncated: bool = False
+    #: The job that holds the processes which the command left in the background.
+    job: int | None = None
+
+    @property
+    def text(self) -> str:
+        """`stdout` as text."""
+        return self.stdout.decode(errors="replace")
+
+
+class Box:
+    """One workspace. Threads may share it, and closing it leaves the session up."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._idle: list[Connection] = []
+        self._pid = os.getpid()
+
+    @property
+    def workspace(self) -> str:
+        return self._caller.workspace
+
+    def __enter__(self) -> Box:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        if self._pid != os.getpid():
+            # After a fork, the parent's replies must not come here.
+            self._pid = os.getpid()
+            self.close()
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = Connection(self._caller)
+        try:
+            yield connection
+        except BaseException as error:
+            # Hanging up also ends the command, if one is running.
+            connection.close()
+            if isinstance(error, OSError) and error.errno in errors.OUT_OF_RESOURCES:
+                raise errors.from_os_error(error, "reach the daemon") from error
+            raise
+        self._idle.append(connection)
+
+    def call(self, operation: str, **params: Any) -> dict[str, Any]:
+        """Call any of the daemon's operations, such as one that a plugin adds."""
+        with self._connection() as connection:
+            return connection.call(operation, **params)
+
+    def _call_if_running(self, operation: str, **params: Any) -> dict[str, Any] | None:
+        with self._connection() as connection:
+            return connection.call(operation, **params) if connection.open(start=False) else None
+
+    def run(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        input: bytes | str | None = None,
+        cwd: StrPath = "",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        on_stdout: Callable[[bytes], object] | None = None,
+        on_stderr: Callable[[bytes], object] | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> Result:
+        """Run a command and wait for it. A stream with a callback goes there, and is not kept."""
+        params = _parameters(argv, cwd, env, timeout)
+        out, err, feed = Capture(max_output), Capture(max_output), None
+        with self._connection() as connection, Running(connection) as running:
+            running.output(Drain(on_stdout or out.write), "stdout")
+            running.output(Drain(on_stderr or err.write), "stderr")
+            if input:
+                data = input.encode() if isinstance(input, str) else input
+                feed = Feed(running.loop, None, running.input("stdin"), data)
+            try:
+                running.start(params)
+                outcome = running.finish()
+            finally:
+                if feed:
+                    feed.close()
+        return Result(
+            outcome["exit_code"],
+            out.value(),
+            err.value(),
+            outcome["ending"] == "timed out",
+            out.truncated or err.truncated,
+            outcome["job"],
+        )
+
+    def detach(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        cwd: StrPath = "",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Start a command as a job, and describe it as `ps` does."""
+        return self.call("detach", **_parameters(argv, cwd, env, timeout))
+
+    def ps(self, *, all: bool = False) -> list[dict[str, Any]]:
+        found = self._call_if_running("ps", all=all)
+        return list(found["jobs"]) if found else []
+
+    def logs(self, job: int, *, follow: bool = False) -> Iterator[bytes]:
+        """A job's output so far, and with `follow` until it ends."""
+        offset = 0
+        while True:
+            part = self.call("logs", job=job, offset=offset, wait=follow)
+            if part["dropped"]:
+                yield f"[realm: {part['dropped']} earlier bytes were dropped]\n".encode()
+            if part["data"]:
+                yield part["data"]
+            if part["done"] or not follow:
+                return
+            offset = part["offset"]
+
+    def kill(self, job: int, *, signal: int | None = None) -> dict[str, Any]:
+        """End a job's whole tree and wait for that, or only send `signal` to its process group."""
+        return self.call("kill", job=job, signal=None if signal is None else int(signal))
+
+    def up(self) -> dict[str, Any]:
+        return self.call("up")
+
+    def retry(self) -> dict[str, Any]:
+        return self.call("retry")
+
+    def reap(self) -> dict[str, Any]:
+        return self.call("reap")
+
+    def status(self) -> dict[str, Any]:
+        """Describe the session. This starts neither it nor the daemon."""
+        if found := self._call_if_running("status"):
+            return found
+        from realm.policy import status
+
+        return status.unbound(
+            self.workspace, status.settings_for(self.workspace, self._caller.folders)
+        )
+
+    def down(self, *, all: bool = False) -> dict[str, Any]:
+        """Stop this workspace's session, or with `all` every session and the daemon."""
+        operation = "down_all" if all else "down"
+        records = os.path.join(self._caller.folders.state, "sessions")
+        # Records without a daemon mean a crash, and a new daemon cleans up after one.
+        crashed = os.path.isdir(records) and os.listdir(records)
+        stopped = None
+        try:
+            stopped = self.call(operation) if crashed else self._call_if_running(operation)
+        except RealmError as error:
+            if not all or error.code not in (errors.VERSION_MISMATCH, errors.DAEMON_UNREACHABLE):
+                raise
+        daemon_stopped = all and dial.stop(self._caller.folders)
+        return (stopped or {"sessions_stopped": 0}) | {"daemon_stopped": daemon_stopped}
+
+
+def _parameters(
+    argv: Sequence[StrPath], cwd: StrPath, env: Mapping[str, str] | None, timeout: float | None
+) -> dict[str, Any]:
+    if isinstance(argv, str | bytes):
+        raise RealmError(
+            errors.SCHEMA_INVALID,
+            "argv is one string, not a list of arguments",
+            'pass a list, such as ["ls", "-l"] or ["sh", "-c", text]',
+        )
+    try:
+        return parameters(list(map(os.fsdecode, argv)), os.fsdecode(cwd), env, timeout)
+    except TypeError:
+        raise RealmError(
+            errors.SCHEMA_INVALID,
+            "argv or cwd holds something that is neither a string nor a path",
+            "convert it with str()",
+        ) from None
+
+
+def connect(
+    path: StrPath | None = None, *, start: bool = True, env: Mapping[str, str] | None = None
+) -> Box:
+    """Open the workspace at `path`, or else the one that `realm` would choose here.
+
+    With `start` false, a command is refused unless the session is already up. `env` stands in for
+    this process's environment, from which Realm takes PATH, HOME and REALM_HOME as they are now.
+    """
+    return Box(Caller(None if path is None else os.fsdecode(path), env, may_start=start))

@@ -1,0 +1,143 @@
+"""A caller's connection to the daemon, for one workspace and one request at a time."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from realm import folders
+from realm.client import dial
+from realm.folders import Folders
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.policy import workspaces
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from realm.wire import Channel
+
+
+def portable(text: str) -> str:
+    """The same bytes as the daemon would hold them: it is always in UTF-8 mode."""
+    if sys.getfilesystemencoding() == "utf-8" or not isinstance(text, str):
+        return text
+    return os.fsencode(text).decode(errors="surrogateescape")
+
+
+def _umask() -> int:
+    # os.umask can only swap it, which other threads would feel.
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(512).partition(b"\nUmask:")[2].split()[0], 8)
+
+
+class Caller:
+    """This process as the daemon needs to know it."""
+
+    def __init__(
+        self, path: str | None, env: Mapping[str, str] | None = None, *, may_start: bool = True
+    ) -> None:
+        self.env = dict(os.environ if env is None else env)
+        self.folders = Folders(self.env)
+        self.workspace = workspaces.locate(path, self.folders)
+        code_paths = (sys.prefix, sys.executable, os.path.dirname(folders.__file__))
+        self.introduction = {
+            "workspace": portable(self.workspace),
+            "env": {portable(name): portable(value) for name, value in self.env.items()},
+            "umask": _umask(),
+            "code_paths": tuple(map(portable, code_paths)),
+            "may_start": may_start,
+        }
+
+    def folder(self) -> str:
+        """The current folder if it is in the workspace, and otherwise the workspace."""
+        try:
+            here = os.getcwd()
+        except OSError:
+            return self.workspace
+        return here if folders.within(here, self.workspace) else self.workspace
+
+
+class Connection:
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self._channel: Channel | None = None
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+
+    def open(self, *, start: bool) -> bool:
+        """Connect afresh. False if there is no daemon, and none may be started."""
+        self.close()
+        where = self.caller.folders
+        self._channel = dial.reach(where, self.caller.env) if start else dial.find(where)
+        if self._channel:
+            self.send(self.caller.introduction)
+        return self._channel is not None
+
+    def fileno(self) -> int:
+        assert self._channel
+        return self._channel.socket.fileno()
+
+    def send(self, message: object, fds: Sequence[int] = ()) -> None:
+        assert self._channel
+        try:
+            self._channel.send(message, fds)
+        except ConnectionError:
+            raise self._died() from None
+        except ValueError:
+            raise RealmError(
+                errors.SCHEMA_INVALID,
+                "an argument has a type that cannot be sent to the daemon",
+                "use strings, bytes, numbers, lists and dicts",
+            ) from None
+
+    def request(self, name: str, params: Mapping[str, Any], fds: Sequence[int] = ()) -> None:
+        try:
+            if self._channel:
+                self.send((name, params), fds)
+                return
+        except RealmError as error:
+            # A daemon that went away since the last request never saw this one.
+            if error.code != errors.DAEMON_DIED:
+                raise
+        self.open(start=True)
+        self.send((name, params), fds)
+
+    def read(self) -> list[tuple[str, Any]]:
+        """Read once, and give the messages that are now whole. A refusal is raised."""
+        assert self._channel
+        try:
+            self._channel.fill()
+        except (EOFError, ConnectionError):
+            raise self._died() from None
+        messages = list(iter(self._channel.take, None))
+        for kind, body in messages:
+            if kind == "error":
+                raise RealmError.from_dict(body)
+        return messages
+
+    def call(self, name: str, **params: Any) -> dict[str, Any]:
+        self.request(name, params)
+        while not (messages := self.read()):
+            pass
+        result: dict[str, Any] = messages[0][1]
+        return result
+
+    def _died(self) -> RealmError:
+        self.close()
+        return RealmError(
+            errors.DAEMON_DIED,
+            "the daemon went away, and any command that it was running ended with it",
+            "see what had been done so far, then try again: the next command starts a new daemon",
+        )

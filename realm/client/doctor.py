@@ -1,0 +1,83 @@
+"""Runs every doctor check at once, without a daemon."""
+
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from realm.client.connection import Caller
+from realm.client.extensions import COMMANDS
+from realm.kernel import plugins
+from realm.kernel.errors import RealmError
+from realm.kernel.registry import Group
+from realm.policy import selection, settings
+from realm.ports import Context, Finding, Plugin
+
+CHECK_SECONDS = 15
+
+
+class _Examination:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._files = settings.files(caller.folders, caller.workspace)
+        self.context: Context = selection.context(caller.folders, caller.env)
+        self.state_folder = Path(caller.folders.state)
+
+    def settings_files(self) -> list[Path]:
+        selection.select(settings.load(self._files))
+        return [path for path in self._files if path.exists()]
+
+    def selected(self, name: str) -> Plugin | None:
+        try:
+            chosen = selection.select(settings.load(self._files))
+        except RealmError:
+            # The settings check reports that. The other checks go by the defaults meanwhile.
+            chosen = selection.select(settings.load([]))
+        for choice in chosen.choices():
+            if choice.name == name:
+                return choice.make(self._caller.folders, self._caller.env)
+        return None
+
+    def broken_plugins(self) -> list[RealmError]:
+        groups: list[Group[Any]] = [*selection.GROUPS.values(), plugins.OPERATIONS, COMMANDS]
+        broken = []
+        for group in groups:
+            for name in group.names():
+                try:
+                    group.load(name)
+                except RealmError as error:
+                    broken.append(error)
+        return broken
+
+
+async def _check(name: str, examination: _Examination, repair: bool) -> Finding:
+    report = "report this to the makers of the check"
+    with trio.move_on_after(CHECK_SECONDS):
+        try:
+            check = plugins.CHECKS.load(name)
+            finding = await check(examination)
+            if repair and finding.repair:
+                await trio.to_thread.run_sync(finding.repair)
+                finding = await check(examination)
+            if isinstance(finding, Finding):
+                return finding
+            return Finding("fail", "the check gave no finding", report)
+        except RealmError as error:
+            return Finding.of(error)
+        except Exception as error:
+            return Finding("fail", f"the check broke: {type(error).__name__}: {error}", report)
+    return Finding("fail", f"the check gave no answer in {CHECK_SECONDS} s", report)
+
+
+async def examine(caller: Caller, repair: bool = False) -> dict[str, Any]:
+    examination = _Examination(caller)
+    checks: list[dict[str, Any]] = [{"id": name} for name in plugins.CHECKS.names()]
+
+    async def fill(row: dict[str, Any]) -> None:
+        finding = await _check(row["id"], examination, repair)
+        row.update(status=finding.status, detail=finding.detail, fix=finding.fix)
+
+    async with trio.open_nursery() as tasks:
+        for row in checks:
+            tasks.start_soon(fill, row)
+    return {"ok": all(row["status"] != "fail" for row in checks), "checks": checks}

@@ -1,0 +1,1 @@
+"""The daemon: one per state folder, serving every interface through one table of operations."""

@@ -1,0 +1,64 @@
+"""One request on its way through the daemon, as its operation sees it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from realm.async_wire import AsyncChannel
+from realm.daemon.state import Daemon
+from realm.daemon.workspace import Caller, Workspace
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.policy.profile import Profile
+from realm.ports import Bridge, Command, Process
+from realm.wire import pack
+
+
+class Call:
+    #: Set by the gate, so only gated operations have it.
+    profile: Profile
+
+    def __init__(
+        self, daemon: Daemon, channel: AsyncChannel, caller: Caller, place: Workspace
+    ) -> None:
+        self.daemon = daemon
+        self.caller = caller
+        self.place = place
+        self._channel = channel
+
+    @property
+    def workspace(self) -> Path:
+        return Path(self.place.path)
+
+    @property
+    def bridge(self) -> Bridge | None:
+        return self.place.session.bridge
+
+    async def spawn(self, command: Command) -> Process:
+        return await self.place.session.spawn(command)
+
+    def notify(self, notice: str) -> None:
+        """Tell the client something before the reply, unless it is not listening."""
+        with suppress(OSError):
+            self._channel.send_some(pack(("notice", notice)))
+
+    async def ask(self, question: str) -> Any:
+        await self._channel.asend(("notice", question))
+        return await self._channel.areceive()
+
+    def take_fds(self, count: int) -> list[int]:
+        fds = self._channel.take_fds()
+        if len(fds) != count:
+            close_all(fds)
+            raise RealmError(
+                errors.LIMIT_EXCEEDED,
+                "the command's pipes did not reach the daemon: it is out of file descriptors",
+                "run fewer commands at once, or raise `ulimit -n` and run `realm down --all`",
+            )
+        return fds
+
+
+def close_all(fds: list[int]) -> None:
+    while fds:
+        os.close(fds.pop())

@@ -1,0 +1,218 @@
+"""The operations that run a command: attached to its caller, or detached as a job."""
+
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import trio
+from pydantic import AfterValidator, Field
+
+from realm.daemon.call import Call, close_all
+from realm.daemon.jobs import Job, Log
+from realm.folders import within
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.kernel.failures import coded
+from realm.kernel.states import State
+from realm.policy.settings import Seconds
+from realm.ports import Command, Exit, Model, Terminal
+
+_ATTEMPTS = 3
+_FIRST_LOOK_SECONDS = 0.03
+_STATUS = {"timed out": 124, "killed": 128 + signal.SIGTERM, "lost": 125}
+
+
+def _runnable(argv: list[str]) -> list[str]:
+    if not argv or not argv[0]:
+        raise ValueError("name a program to run, as in: realm run -- ls -l")
+    _require_c_string("".join(argv))
+    return argv
+
+
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not name or "=" in name:
+            raise ValueError("a variable's name cannot be empty or hold '='")
+        _require_c_string(name + value)
+    return env
+
+
+def _require_c_string(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it cannot hold a NUL character")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ValueError("it cannot hold half of a surrogate pair") from None
+    return text
+
+
+Size = Annotated[int, Field(ge=0, le=0xFFFF)]
+
+
+class Detach(Model):
+    argv: Annotated[list[str], AfterValidator(_runnable)]
+    #: Absolute, or relative to the workspace.
+    cwd: Annotated[str, AfterValidator(_require_c_string)] = ""
+    env: Annotated[dict[str, str], AfterValidator(_variables)] | None = None
+    timeout: Seconds | None = None
+
+
+class Run(Detach):
+    #: What each descriptor that came with the request is for.
+    streams: list[Literal["stdin", "stdout", "stderr", "keys", "screen"]]
+    #: Rows, columns and modes.
+    terminal: tuple[Size, Size, list[Any] | None] | None = None
+    #: The client's own name for the job, to signal it before it has an id.
+    tag: str = ""
+
+
+def _command(
+    call: Call, params: Detach, fds: dict[str, int], terminal: Terminal | None = None
+) -> Command:
+    workspace = cwd = call.place.path
+    if params.cwd and params.cwd != workspace:
+        cwd = os.path.realpath(os.path.join(workspace, params.cwd))
+        if not within(cwd, workspace):
+            raise RealmError(
+                errors.PATH_ESCAPE,
+                f"the folder {params.cwd} is outside the workspace {workspace}",
+                "choose a folder in the workspace",
+            )
+        if not os.path.isdir(cwd):
+            raise RealmError(
+                errors.WORKSPACE_MISSING, f"there is no folder {cwd}", "make it, or choose another"
+            )
+    env = {**call.profile.env, "PWD": cwd, **(params.env or {})}
+    stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
+    return Command(params.argv, cwd, env, *stdio, terminal, call.caller.umask)
+
+
+async def _attempt(call: Call, job: Job, command: Command) -> Exit:
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            job.process = await call.spawn(command)
+            return await job.process.wait()
+        except RealmError as error:
+            if error.code != errors.COMMAND_NOT_STARTED or not attempts_left:
+                raise
+        await job.end_process()
+        # Long enough for the kernel to see it, if the whole sandbox died.
+        await trio.sleep(0.02)
+        await call.place.admit(call.caller, "command")
+    raise AssertionError
+
+
+async def _execute(call: Call, job: Job, command: Command, timeout: float | None) -> bool:
+    """Run the command to its end, and say whether it left processes that may live on."""
+    session = call.place.session
+    try:
+        with job.interruptible(timeout):
+            ended = await _attempt(call, job, command)
+            job.exit_code = ended.status
+            return ended.lingering
+    except RealmError as error:
+        if error.code != errors.COMMAND_LOST or session.machine.state is State.ACTIVE:
+            raise
+        job.ending = "lost"
+    assert job.ending
+    job.exit_code = _STATUS[job.ending]
+    if job.ending == "lost":
+        status = session.machine.status
+        raise RealmError(
+            errors.SANDBOX_DIED if status.state is State.ERROR else errors.REALM_STOPPING,
+            f"the command was ended because {status.reason}",
+            "see what it had done so far, then run it again",
+        )
+    return False
+
+
+async def _linger(job: Job) -> None:
+    assert job.process
+    with job.interruptible():
+        await job.process.wait_for_all()
+
+
+def _outcome(job: Job) -> dict[str, Any]:
+    return {
+        "exit_code": job.exit_code,
+        "ending": job.ending,
+        "reason": job.reason,
+        "job": job.id if job.log else None,
+    }
+
+
+async def run(call: Call, params: Run) -> dict[str, Any]:
+    lent = call.take_fds(len(params.streams))
+    jobs, job = call.place.jobs, None
+    try:
+        fds: dict[str, int] = dict(zip(params.streams, lent, strict=True))
+        terminal = params.terminal and Terminal(
+            *params.terminal, fds["keys"], fds["screen"], call.notify
+        )
+        command = _command(call, params, fds, terminal)
+        job = jobs.add(params.argv, params.tag)
+        if await _execute(call, job, command, params.timeout):
+            close_all(lent)
+            # The client hands over its ends of the pipes, or the job would die of SIGPIPE.
+            keep, count = await call.ask("lingering")
+            if keep:
+                _to_background(call, job, call.take_fds(count), partial(_linger, job))
+    finally:
+        close_all(lent)
+        if job and not job.log:
+            try:
+                await job.end_process()
+            finally:
+                jobs.retire(job)
+    return _outcome(job)
+
+
+async def detach(call: Call, params: Detach) -> dict[str, Any]:
+    pipe = list(os.pipe())
+    try:
+        command = _command(call, params, {"stdout": pipe[1], "stderr": pipe[1]})
+        job = call.place.jobs.add(params.argv, "")
+    except RealmError:
+        close_all(pipe)
+        raise
+
+    async def work() -> None:
+        try:
+            lingering = await _execute(call, job, command, params.timeout)
+        finally:
+            os.close(pipe[1])
+        if lingering:
+            await _linger(job)
+
+    _to_background(call, job, pipe[:1], work)
+    # So that a program which is not there is the caller's error, not a line in a log.
+    with trio.move_on_after(_FIRST_LOOK_SECONDS):
+        await job.done.wait()
+    return job.describe()
+
+
+def _to_background(
+    call: Call, job: Job, readers: list[int], work: Callable[[], Awaitable[None]]
+) -> None:
+    output = job.log = Log()
+
+    async def attend() -> None:
+        try:
+            async with trio.open_nursery() as collectors:
+                for fd in readers:
+                    collectors.start_soon(output.collect, fd)
+                try:
+                    await work()
+                finally:
+                    await job.end_process()
+                collectors.cancel_scope.cancel()
+        except Exception as failure:
+            job.ending = job.ending or "lost"
+            output.append(os.fsencode(f"realm: {coded(failure, 'run the job')}\n"))
+        finally:
+            call.place.jobs.retire(job)
+
+    call.daemon.tasks.start_soon(attend)

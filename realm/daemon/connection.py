@@ -1,0 +1,61 @@
+"""One client's connection: who it is, then requests and replies in turn."""
+
+import logging
+import os
+
+from realm import wire
+from realm.async_wire import AsyncChannel
+from realm.daemon import operations
+from realm.daemon.call import Call, close_all
+from realm.daemon.hangups import Hangups
+from realm.daemon.state import Daemon
+from realm.daemon.workspace import Caller
+from realm.kernel import errors
+from realm.kernel.failures import coded
+
+log = logging.getLogger(__name__)
+
+
+async def serve(daemon: Daemon, channel: AsyncChannel, hangups: Hangups) -> None:
+    try:
+        with hangups.until_gone(channel.socket.fileno()):
+            if await _greet(daemon, channel):
+                await _answer(daemon, channel, Caller(**await channel.areceive()))
+    except (EOFError, ConnectionError):
+        return
+    except Exception:
+        log.exception("dropped a connection")
+    finally:
+        channel.close()
+
+
+async def _greet(daemon: Daemon, channel: AsyncChannel) -> bool:
+    _, uid = wire.peer_of(channel.socket)
+    if uid != os.geteuid():
+        log.warning("refused a connection from user %d", uid)
+        return False
+    greeting = await channel.read_exactly(wire.GREETING_SIZE)
+    if greeting != wire.GREETING and greeting.startswith(b"realm ") and not daemon.busy:
+        daemon.retiring.set()
+    if daemon.retiring.is_set():
+        channel.send_some(wire.RETIRING)
+        return False
+    channel.send_some(wire.GREETING)
+    return greeting == wire.GREETING
+
+
+async def _answer(daemon: Daemon, channel: AsyncChannel, caller: Caller) -> None:
+    with daemon.visit(caller.workspace) as place:
+        while not daemon.retiring.is_set():
+            name, params = await channel.areceive()
+            try:
+                result = await operations.perform(
+                    Call(daemon, channel, caller, place), name, params
+                )
+                await channel.asend(("ok", result))
+            except (EOFError, BrokenPipeError):
+                raise
+            except Exception as failure:
+                error = coded(failure, f"carry out {name}", errors.INTERNAL_ERROR)
+                await channel.asend(("error", error.as_dict()))
+            close_all(channel.take_fds())

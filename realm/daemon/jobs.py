@@ -1,0 +1,170 @@
+"""A workspace's commands, in the foreground or not, and the output of those that nobody reads."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
+
+import trio
+
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.ports import Process
+from realm.streams import LARGE_PIPE, resize_pipe
+
+MAX_RUNNING = 512
+KEPT_FINISHED = 16
+LOG_BYTES = 1 << 20
+
+Ending = Literal["exited", "killed", "timed out", "lost"]
+
+
+class Log:
+    """The last `LOG_BYTES` of a job's output."""
+
+    def __init__(self) -> None:
+        self._tail = bytearray()
+        self.end = 0
+        self.changed = trio.Event()
+
+    def append(self, data: bytes) -> None:
+        self._tail += data
+        del self._tail[:-LOG_BYTES]
+        self.end += len(data)
+        self.changed.set()
+        self.changed = trio.Event()
+
+    def since(self, offset: int) -> tuple[bytes, int]:
+        """What was written from `offset` on, and how many bytes before that are gone."""
+        start = self.end - len(self._tail)
+        return bytes(self._tail[max(0, offset - start) :]), max(0, start - offset)
+
+    async def collect(self, fd: int) -> None:
+        """Read a pipe until it ends or this is cancelled, and close it."""
+        try:
+            os.set_blocking(fd, False)
+            while True:
+                await trio.lowlevel.wait_readable(fd)
+                with suppress(BlockingIOError):
+                    if not (data := os.read(fd, LARGE_PIPE)):
+                        return
+                    self.append(data)
+                    if len(data) >= 1 << 16:
+                        resize_pipe(fd, LARGE_PIPE)
+                # A job that floods must not take the daemon's time from the other workspaces.
+                await trio.sleep(0.01)
+        finally:
+            with suppress(BlockingIOError):
+                self.append(os.read(fd, LARGE_PIPE))
+            os.close(fd)
+
+
+class Job:
+    def __init__(self, id: int, argv: list[str], tag: str) -> None:
+        self.id = id
+        self.argv = argv
+        self.tag = tag
+        self.started = time.time()
+        self.exit_code: int | None = None
+        self.process: Process | None = None
+        #: Set once it runs with no caller attached.
+        self.log: Log | None = None
+        #: How it ended, or is being made to.
+        self.ending: Ending | None = None
+        self.reason = ""
+        self.done = trio.Event()
+        self._scope: trio.CancelScope | None = None
+
+    @contextmanager
+    def interruptible(self, timeout: float | None = None) -> Iterator[None]:
+        deadline = trio.current_time() + timeout if timeout else float("inf")
+        with trio.CancelScope(deadline=deadline) as self._scope:
+            if self.ending:
+                self._scope.cancel()
+            yield
+        if self._scope.cancelled_caught and not self.ending:
+            self.ending = "timed out" if trio.current_time() >= deadline else "lost"
+
+    def kill(self, reason: str) -> None:
+        self.ending, self.reason = self.ending or "killed", self.reason or reason
+        if self._scope:
+            self._scope.cancel()
+
+    def abandon(self) -> None:
+        # The driver gets a moment to say whether the command ever started.
+        if self._scope and self.process:
+            self._scope.deadline = min(self._scope.deadline, trio.current_time() + 2)
+
+    async def end_process(self) -> None:
+        process, self.process = self.process, None
+        if process:
+            with trio.CancelScope(shield=True):
+                await process.end()
+
+    def describe(self) -> dict[str, Any]:
+        running = "running" if self.exit_code is None else "background"
+        return {
+            "id": self.id,
+            "argv": self.argv,
+            "state": self.ending if self.done.is_set() else running,
+            "exit_code": self.exit_code,
+            "started": self.started,
+            "detached": self.log is not None,
+        }
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._ids = itertools.count(1)
+        self.running: dict[int, Job] = {}
+        self._finished: dict[int, Job] = {}
+
+    def add(self, argv: list[str], tag: str) -> Job:
+        if len(self.running) >= MAX_RUNNING:
+            raise RealmError(
+                errors.LIMIT_EXCEEDED,
+                f"a workspace runs at most {MAX_RUNNING} commands at once",
+                "wait for some to end, or end them with `realm kill`",
+            )
+        job = Job(next(self._ids), argv, tag)
+        self.running[job.id] = job
+        return job
+
+    def retire(self, job: Job) -> None:
+        """Only a job with a log is worth remembering."""
+        job.ending = job.ending or "exited"
+        del self.running[job.id]
+        job.done.set()
+        if job.log:
+            job.log.append(b"")
+            self._finished[job.id] = job
+            if len(self._finished) > KEPT_FINISHED:
+                del self._finished[next(iter(self._finished))]
+
+    def all(self) -> list[Job]:
+        return sorted([*self._finished.values(), *self.running.values()], key=lambda job: job.id)
+
+    def find(self, id: int) -> Job:
+        if job := self.running.get(id) or self._finished.get(id):
+            return job
+        raise RealmError(
+            errors.JOB_NOT_FOUND, f"this workspace has no job {id}", "`realm ps --all` lists them"
+        )
+
+    def process_tagged(self, tag: str) -> Process | None:
+        return next((job.process for job in self.running.values() if job.tag == tag), None)
+
+    async def kill_all(self, reason: str) -> None:
+        """Give every job its SIGTERM, and a little time to act on it."""
+        jobs = list(self.running.values())
+        for job in jobs:
+            job.kill(reason)
+        with trio.move_on_after(1.5):
+            for job in jobs:
+                await job.done.wait()
+
+    def abandon(self) -> None:
+        for job in self.running.values():
+            job.abandon()

@@ -1,0 +1,67 @@
+"""The operations that start, stop and describe sessions."""
+
+import os
+from typing import Any
+
+from realm.daemon.call import Call
+from realm.policy import selection
+from realm.policy import status as shape
+from realm.policy.settings import files, load
+from realm.ports import Model
+
+
+async def status(call: Call, _: Model) -> dict[str, Any]:
+    place = call.place
+    now, stack, started = place.session.machine.status, place.session.stack, place.started
+    if stack and started:
+        report = shape.unbound(place.path, started.settings) | {
+            "session": stack.session,
+            "read_only": list(started.spec.protected),
+            "peer": dict(call.bridge.snapshot()) if call.bridge else None,
+        }
+    else:
+        report = shape.unbound(place.path, shape.settings_for(place.path, call.caller.folders))
+    return report | {
+        "state": str(now.state),
+        "reason": now.reason,
+        "code": now.code and str(now.code),
+        "since": shape.timestamp(now.since),
+        "jobs": len(place.jobs.running),
+        "daemon_pid": os.getpid(),
+    }
+
+
+async def up(call: Call, params: Model) -> dict[str, Any]:
+    await call.place.start(call.caller, retry=False)
+    return await status(call, params)
+
+
+async def retry(call: Call, params: Model) -> dict[str, Any]:
+    await call.place.start(call.caller, retry=True)
+    return await status(call, params)
+
+
+async def down(call: Call, _: Model) -> dict[str, Any]:
+    stopped = not call.place.session.dormant
+    await call.place.stop("`realm down` stopped the session")
+    return {"sessions_stopped": int(stopped)}
+
+
+async def down_all(call: Call, _: Model) -> dict[str, Any]:
+    stopped = call.daemon.sessions
+    await call.daemon.recovered.wait()
+    for failure in await call.daemon.stop_all("`realm down --all` stopped the session"):
+        raise failure
+    return {"sessions_stopped": stopped}
+
+
+async def reap(call: Call, _: Model) -> dict[str, Any]:
+    folders = call.caller.folders
+    chosen = selection.select(load(files(folders, call.place.path))).driver
+    driver = chosen.make(folders, call.caller.env)
+    reaped = await call.daemon.reap([selection.target_of(chosen.name, driver)])
+    return {
+        "sandboxes_removed": reaped.sandboxes_removed,
+        "records_deleted": reaped.records_deleted,
+        "failures": [failure.as_dict() for failure in reaped.failures],
+    }

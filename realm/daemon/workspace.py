@@ -1,0 +1,164 @@
+"""One workspace in the daemon: its session and jobs, kept in step with each caller's policy."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import trio
+
+from realm.daemon.jobs import Jobs
+from realm.folders import Folders
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.kernel.failures import bounded
+from realm.kernel.gate import Mutation
+from realm.kernel.session import Session
+from realm.kernel.stack import Blueprint, require
+from realm.kernel.states import State, Status
+from realm.policy import environment, profile, workspaces
+from realm.policy.profile import Profile
+from realm.policy.selection import target_of
+from realm.ports import Refreshable
+
+_KEPT_PROFILES = 16
+
+
+@dataclass
+class Caller:
+    """Who is at the other end of a connection. The daemon has no environment of its own to use."""
+
+    workspace: str
+    env: Mapping[str, str]
+    umask: int
+    #: Where this caller's copy of Realm is installed.
+    code_paths: tuple[str, ...]
+    may_start: bool
+    policy_key: object = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.policy_key = (frozenset(environment.relevant(self.env).items()), self.code_paths)
+
+    @property
+    def folders(self) -> Folders:
+        return Folders(dict(self.env))
+
+
+class Workspace:
+    def __init__(self, path: str, session: Session) -> None:
+        self.path = path
+        self.session = session
+        self.jobs = Jobs()
+        self.visitors = 0
+        self._profiles: dict[object, Profile] = {}
+        self._building = trio.Lock()
+        # The folder and the profile that the sandbox started with, and the latest in force.
+        self._folder: os.stat_result | None = None
+        self.started: Profile | None = None
+        self._in_force: Profile | None = None
+        session.machine.subscribe(self._on_move)
+
+    def _on_move(self, status: Status) -> None:
+        if status.state in (State.ERROR, State.STOPPING):
+            self.jobs.abandon()
+
+    async def profile(self, caller: Caller) -> Profile:
+        known = self._profiles.get(caller.policy_key)
+        if known and known.witness.holds():
+            return known
+        async with self._building:
+            # Of many callers who arrive together, one does the work.
+            latest = self._profiles.get(caller.policy_key)
+            if latest and latest is not known and latest.witness.holds():
+                return latest
+            env = environment.relevant(caller.env)
+            built = await trio.to_thread.run_sync(
+                profile.build, self.path, env, caller.code_paths, abandon_on_cancel=True
+            )
+            if len(self._profiles) >= _KEPT_PROFILES:
+                self._profiles.clear()
+            self._profiles[caller.policy_key] = built
+            return built
+
+    async def admit(self, caller: Caller, mutation: Mutation) -> tuple[Profile, str | None]:
+        """Pass the gate, with the caller's policy in force. Also returns the gate's warning."""
+        current = await self._prepare(caller)
+        draw = partial(self._draw, caller, current) if caller.may_start else None
+        warning = await self.session.admit(mutation, current.settings.mode, draw)
+        await self._enforce(current)
+        return current, warning
+
+    async def start(self, caller: Caller, *, retry: bool) -> None:
+        current = await self._prepare(caller)
+        await self.session.start(partial(self._draw, caller, current), retry=retry)
+        if self.session.machine.state is not State.DEGRADED:
+            self.session.check("command", current.settings.mode)
+        await self._enforce(current)
+
+    async def _prepare(self, caller: Caller) -> Profile:
+        try:
+            folder = os.stat(self.path)
+        except OSError:
+            raise workspaces.missing(self.path) from None
+        if self._folder and not os.path.samestat(folder, self._folder):
+            # The sandbox still holds the folder that used to be at this path.
+            self._profiles.clear()
+            await self.stop("the workspace was replaced")
+        return await self.profile(caller)
+
+    def _draw(self, caller: Caller, current: Profile) -> Blueprint:
+        chosen, folders = current.selection, caller.folders
+        driver = chosen.driver.make(folders, caller.env)
+        current.write_files()
+        self._folder = os.stat(self.path)
+        self.started = self._in_force = current
+        return Blueprint(
+            target=target_of(chosen.driver.name, driver),
+            driver=driver,
+            spec=current.spec,
+            runtime=chosen.runtime.make(folders, caller.env) if chosen.runtime else None,
+            bridge=chosen.bridge.make(folders, caller.env) if chosen.bridge else None,
+            needs=current.needs(),
+            startup_timeout=current.settings.startup_timeout,
+            stop_timeout=current.settings.stop_timeout,
+        )
+
+    async def _enforce(self, current: Profile) -> None:
+        if current is self._in_force or self.session.machine.state is not State.ACTIVE:
+            return
+        stack, started = self.session.stack, self.started
+        assert stack and started
+        if current.selection != started.selection:
+            raise _restart_needed("the settings of the driver, runtime or bridge have changed")
+        require(stack.blueprint.driver, current.selection.driver.name, current.needs())
+        current.write_files()
+        if isinstance(stack.sandbox, Refreshable):
+            with bounded(current.settings.startup_timeout, "update the sandbox's mounts"):
+                await stack.sandbox.refresh(current.spec)
+        elif current.needs() and not set(current.spec.protected) <= set(started.spec.protected):
+            raise _restart_needed("there is another copy of Realm in the workspace to protect")
+        if stack is self.session.stack:
+            self._in_force = current
+
+    async def stop(self, reason: str) -> None:
+        # A caller who leaves halfway must not leave the session stuck in `stopping`.
+        with trio.CancelScope(shield=True):
+            await self.jobs.kill_all(reason)
+            await self.session.stop(reason)
+        if self.session.machine.state is State.UNBOUND:
+            self._folder = self.started = self._in_force = None
+
+    async def try_to_stop(self, reason: str) -> RealmError | None:
+        try:
+            await self.stop(reason)
+        except RealmError as error:
+            return error
+        return None
+
+
+def _restart_needed(why: str) -> RealmError:
+    return RealmError(
+        errors.RESTART_NEEDED,
+        f"{why} since the session started",
+        "run `realm down`; the next command starts a new session",
+    )

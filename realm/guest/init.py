@@ -1,0 +1,134 @@
+"""Process 1 of a sandbox: forks workers, and ends whatever a worker leaves behind.
+
+Each worker is a subreaper, so all that its command starts stays beneath it, `setsid` or not. To
+end a command the daemon hangs up on the worker. Process 1 then kills the worker, inherits the
+tree and ends it, and only then closes its own copy of the socket, which tells the daemon.
+"""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import os
+import select
+import sys
+import time
+
+from realm.guest import linux, protocol, worker
+from realm.streams import Loop
+from realm.wire import Channel
+
+_RESCAN_SECONDS = 0.01
+
+
+class Init:
+    def __init__(self, control: Channel) -> None:
+        self._control = control
+        self._loop = Loop()
+        self._alarm = linux.child_alarm()
+        self._workers: dict[int, int] = {}
+        # The sockets of dead workers, the strays that had their SIGTERM, and when SIGKILL is due.
+        self._closing: list[int] = []
+        self._warned: set[int] = set()
+        self._kill_at = 0.0
+
+    def serve(self) -> None:
+        self._loop.watch(self._control.socket.fileno(), self._on_control)
+        self._loop.watch(self._alarm, self._on_child)
+        self._control.socket.sendall(bytes([protocol.READY, 0]))
+        while True:
+            self._loop.turn()
+
+    def _on_control(self) -> None:
+        try:
+            self._control.fill()
+        except (EOFError, OSError):
+            # The daemon is gone. With process 1, Linux ends everything in the sandbox.
+            os._exit(0)
+        while self._control.take():
+            pass
+        for fd in self._control.take_fds():
+            self._fork_worker(fd)
+
+    def _fork_worker(self, fd: int) -> None:
+        try:
+            pid = os.fork()
+        except OSError:
+            os.close(fd)
+            return
+        if pid == 0:
+            try:
+                os.closerange(3, fd)
+                os.closerange(fd + 1, os.sysconf("SC_OPEN_MAX"))
+                worker.serve(Channel(_socket.socket(fileno=fd)))
+            finally:
+                os._exit(1)
+        self._workers[pid] = fd
+        self._loop.watch(fd, lambda: self._on_hangup(pid), select.POLLRDHUP)
+
+    def _on_hangup(self, pid: int) -> None:
+        if pid in self._workers:
+            self._loop.forget(self._workers[pid])
+            linux.send_signal(pid, _signal.SIGKILL)
+
+    def _on_child(self) -> None:
+        os.read(self._alarm, 4096)
+        was_closing = bool(self._closing)
+        for pid, status in linux.reap()[0]:
+            if pid in self._workers and os.WIFSTOPPED(status):
+                linux.send_signal(pid, _signal.SIGCONT)
+            elif pid in self._workers:
+                self._closing.append(fd := self._workers.pop(pid))
+                self._loop.forget(fd)
+        if self._closing and not was_closing:
+            self._kill_at = time.monotonic() + protocol.GRACE
+            self._end_strays()
+
+    def _end_strays(self) -> None:
+        strays = self._strays()
+        if not strays:
+            self._warned.clear()
+            while self._closing:
+                os.close(self._closing.pop())
+            return
+        if time.monotonic() >= self._kill_at:
+            for pid, group in strays.items():
+                # The group too: a process that keeps forking outruns a list of pids.
+                linux.send_signal(-group if group > 1 else pid, _signal.SIGKILL)
+                linux.send_signal(pid, _signal.SIGKILL)
+        else:
+            for pid in strays.keys() - self._warned:
+                linux.send_signal(pid, _signal.SIGTERM)
+                linux.send_signal(pid, _signal.SIGCONT)
+            self._warned.update(strays)
+        self._loop.later(_RESCAN_SECONDS, self._end_strays)
+
+    def _strays(self) -> dict[int, int]:
+        """The pid and group of each descendant that has no living worker above it."""
+        children: dict[int, list[tuple[int, int]]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                _, parent, group = linux.stat_fields(pid)[:3]
+            except (OSError, ValueError):
+                continue
+            if pid not in self._workers:
+                children.setdefault(int(parent), []).append((pid, int(group)))
+        found = children.pop(1, [])
+        for pid, _ in found:
+            found += children.pop(pid, [])
+        return dict(found)
+
+
+def main() -> None:
+    """The first argument is the control socket: a descriptor's number, or a path to connect to."""
+    where = sys.argv[1]
+    if where.isdigit():
+        control = _socket.socket(fileno=int(where))
+    else:
+        control = _socket.socket(_socket.AF_UNIX)
+        control.connect(where)
+    os.set_inheritable(control.fileno(), False)
+    # Commands run as the same user; this keeps them from tracing the guest or taking its sockets.
+    linux.call("prctl", linux.PR_SET_DUMPABLE, 0, 0, 0, 0)
+    linux.rename_process(b"realm-guest")
+    Init(Channel(control)).serve()

@@ -1,0 +1,67 @@
+"""The Linux calls that Python's standard library lacks."""
+
+from __future__ import annotations
+
+import _signal
+import ctypes
+import os
+
+PR_SET_DUMPABLE = 4
+PR_SET_NAME = 15
+PR_SET_CHILD_SUBREAPER = 36
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *args: object) -> int:
+    """Call a C library function, raising OSError as `os` would."""
+    result: int = getattr(_libc, name)(*[ctypes.c_long(a) if type(a) is int else a for a in args])
+    if result < 0:
+        raise OSError(number := ctypes.get_errno(), f"{name}: {os.strerror(number)}")
+    return result
+
+
+def stat_fields(pid: int | str) -> list[bytes]:
+    """The fields of /proc/PID/stat from the third on."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def rename_process(title: bytes) -> None:
+    """Change the name and the command line, so that `pkill -f python` passes this process by."""
+    call("prctl", PR_SET_NAME, title, 0, 0, 0)
+    start, end = map(int, stat_fields("self")[45:47])
+    if end > start:
+        ctypes.memmove(start, title.ljust(end - start, b"\0"), end - start)
+
+
+def child_alarm() -> int:
+    """A descriptor that becomes readable when a child changes state. Other signals are blocked."""
+    others = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP, _signal.SIGCHLD}
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, others)
+    for number in others:
+        # An ignored signal would stay ignored in every command.
+        _signal.signal(number, _signal.SIG_DFL)
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    _signal.signal(_signal.SIGCHLD, lambda *_: None)
+    _signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    return reader
+
+
+def reap() -> tuple[list[tuple[int, int]], bool]:
+    """The pid and wait status of each child that ended or stopped, and whether any is left."""
+    changes = []
+    try:
+        while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            changes.append(change)
+    except ChildProcessError:
+        return changes, False
+    return changes, True
+
+
+def send_signal(pid: int, number: int) -> None:
+    """Signal a process, or with a negative `pid` a group, that may be gone."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return

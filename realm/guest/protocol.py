@@ -1,0 +1,25 @@
+"""What the guest may say. It is untrusted, so every report is two bytes: a kind and a value.
+
+The daemon's side is `realm.wire` messages. On the control socket there is one, `WORKER`, which
+carries a new socket; the guest forks a worker that runs one command at a time for that socket.
+"""
+
+REPORT_SIZE = 2
+
+# On the control socket, once.
+READY = 1
+# From a worker. The value of the first three is the command's status.
+EXITED = 2  # Nothing is left, and the worker is free.
+LINGERING = 3  # It ended by itself and left processes. EMPTY follows the last of them.
+KILLED = 4  # A signal ended it, and processes are left.
+EMPTY = 5
+SUSPENDED = 6
+RAW = 7
+
+WORKER = "worker"
+SPAWN = "spawn"
+SIGNAL = "signal"
+RESIZE = "resize"
+
+# Seconds between SIGTERM and SIGKILL when a command's tree is ended.
+GRACE = 1.0

@@ -1,0 +1,130 @@
+"""One start's sandbox, runtime and bridge: bringing them up, and taking them down again."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import trio
+
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.kernel.failures import bounded
+from realm.kernel.health import Health
+from realm.kernel.reaper import sweep
+from realm.kernel.store import Record, Store, Target
+from realm.kernel.supervisor import supervise
+from realm.ports import Bridge, Capability, Runtime, Sandbox, SandboxDriver, SandboxSpec
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Everything that a start is made from."""
+
+    target: Target
+    driver: SandboxDriver
+    spec: SandboxSpec
+    runtime: Runtime | None = None
+    bridge: Bridge | None = None
+    # Each protection that the workspace needs, and what lies open without it.
+    needs: Mapping[Capability, str] = field(default_factory=dict)
+    startup_timeout: float = 30
+    stop_timeout: float = 10
+
+
+def require(driver: SandboxDriver, name: str, needs: Mapping[Capability, str]) -> None:
+    """Refuse a driver that cannot give a protection which the workspace needs."""
+    for capability, exposed in needs.items():
+        if capability not in driver.capabilities:
+            raise RealmError(
+                errors.CAPABILITY_MISSING,
+                f"the {name} driver lacks {capability}, so {exposed}",
+                f'choose another driver, or accept that with accept_missing = ["{capability}"]',
+            )
+
+
+class Stack:
+    sandbox: Sandbox
+
+    def __init__(self, session: str, blueprint: Blueprint, store: Store, health: Health) -> None:
+        self.session = session
+        self.blueprint = blueprint
+        self.health = health
+        self._store = store
+        # What a teardown still has to undo, so that an interrupted one can resume.
+        self._recorded = False
+        self._runtime: Runtime | None = None
+        self._bridge: Bridge | None = None
+
+    async def bring_up(self, tasks: trio.Nursery) -> None:
+        plan = self.blueprint
+        require(plan.driver, plan.target.driver, plan.needs)
+        with trio.move_on_after(plan.startup_timeout) as budget:
+            await self._create()
+            tasks.start_soon(self._watch)
+            if plan.runtime:
+                self._runtime = plan.runtime
+                tasks.start_soon(supervise, plan.runtime, self.sandbox, self.health.on_runtime)
+                await self.health.runtime_up.wait()
+            if plan.bridge:
+                self._bridge = plan.bridge
+                plan.bridge.subscribe(self.health.on_bridge)
+                await plan.bridge.connect(budget.deadline, tasks)
+        if budget.cancelled_caught:
+            raise RealmError(
+                self._bridge.unreachable if self._bridge else errors.STARTUP_BUDGET_EXCEEDED,
+                f"the {self._slowest()} was not ready within {plan.startup_timeout:g} s",
+                "run `realm doctor`, or raise startup_timeout in the settings",
+            )
+
+    def _slowest(self) -> str:
+        return "bridge" if self._bridge else "runtime" if self._runtime else "sandbox"
+
+    async def _create(self) -> None:
+        plan = self.blueprint
+        await plan.driver.probe()
+        spec = replace(plan.spec, needs=plan.runtime.needs()) if plan.runtime else plan.spec
+        record = Record(
+            session=self.session, workspace=str(spec.workspace), **plan.target.model_dump()
+        )
+        self._recorded = True
+        written = await trio.to_thread.run_sync(self._store.write, record, None)
+        self.sandbox = await plan.driver.create(self.session, spec)
+        record = record.model_copy(update={"sandbox": self.sandbox.id})
+        await trio.to_thread.run_sync(self._store.write, record, written)
+
+    async def _watch(self) -> None:
+        how = await self.sandbox.wait()
+        raise RealmError(
+            errors.SANDBOX_DIED, f"the sandbox ended: {how}", "the next command starts a new one"
+        )
+
+    def needs_retry(self, code: str | None) -> bool:
+        """Whether only the user's `realm retry` may start again after this failure."""
+        runtime = self.blueprint.runtime
+        return bool(self.health.mismatch or (runtime and code == runtime.crash_loop))
+
+    async def tear_down(self) -> None:
+        plan = self.blueprint
+        with bounded(plan.stop_timeout, "stop the session", errors.REALM_STOPPING):
+            # A bridge or runtime that fails or hangs must not keep the sandbox alive.
+            if self._bridge:
+                await _try(self._bridge.close, plan.stop_timeout / 4, "close the bridge")
+                self._bridge = None
+            if self._runtime:
+                await _try(self._runtime.stop, plan.stop_timeout / 4, "stop the runtime")
+                self._runtime = None
+            if self._recorded:
+                await plan.driver.remove(self.session)
+                await sweep(plan.driver, lambda session: session == self.session)
+                self._store.delete(self.session)
+                self._recorded = False
+
+
+async def _try(step: Callable[[], Awaitable[None]], seconds: float, doing: str) -> None:
+    try:
+        with bounded(seconds, doing):
+            await step()
+    except RealmError as error:
+        log.warning("%s", error)

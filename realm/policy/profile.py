@@ -1,0 +1,84 @@
+"""All that policy decides for one caller in one workspace, worked out once and kept."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from realm.folders import Folders, make_private, within
+from realm.kernel import atomic
+from realm.policy import environment, git_identity, inside, installation, system, workspaces
+from realm.policy.selection import Selection, select
+from realm.policy.settings import Settings, files, load, workspace_folder
+from realm.policy.toolchains import Survey
+from realm.policy.witness import Witness
+from realm.ports import Capability, Mount, SandboxSpec
+
+
+@dataclass(frozen=True)
+class Profile:
+    settings: Settings
+    selection: Selection
+    spec: SandboxSpec
+    #: The variables of every command.
+    env: Mapping[str, str]
+    #: The sandbox's own files for /etc, and the host folder that holds them.
+    etc: Mapping[str, bytes]
+    etc_folder: Path
+    witness: Witness
+
+    def needs(self) -> dict[Capability, str]:
+        needs: dict[Capability, str] = {}
+        if self.spec.protected and "protect-paths" not in self.settings.accept_missing:
+            paths = ", ".join(self.spec.protected)
+            needs["protect-paths"] = f"commands could change Realm's own code in {paths}"
+        return needs
+
+    def write_files(self) -> None:
+        """Make the host folders that the spec names."""
+        make_private(self.spec.home)
+        make_private(self.etc_folder)
+        for name, data in self.etc.items():
+            path = self.etc_folder / name
+            if not path.exists() or path.read_bytes() != data:
+                atomic.write(path, data, durable=False)
+
+
+def build(workspace: str, env: Mapping[str, str], code_paths: Sequence[str]) -> Profile:
+    """`code_paths` are where the caller's copy of Realm is installed. Reads the disk."""
+    folders, witness = Folders(dict(env)), Witness()
+    workspaces.check(workspace, folders)
+    loaded = load(files(folders, workspace), witness)
+    selection = select(loaded)
+    protected = installation.protected(workspace, [*installation.own_paths(), *code_paths])
+    for path in protected:
+        witness.note(path)
+    kept = workspace_folder(folders, workspace)
+
+    mounts: list[Mount] = []
+    etc: dict[str, bytes] = {}
+    tools = None
+    if "host-tools" in selection.driver.plugin.capabilities:
+        survey = Survey(workspace, env, folders, witness)
+        survey.add_path()
+        survey.add_python(os.path.realpath(sys.executable))
+        tools = survey.variables
+        witness.note("/etc/ld.so.cache")
+        etc = inside.etc_files() | git_identity.files(workspace, env, folders, witness)
+        mounts = [
+            *system.mounts(workspaces.private_folders(folders)),
+            *survey.mounts,
+            Mount("read", inside.ETC, str(kept / "etc")),
+            *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in etc),
+        ]
+    shown = tuple(m for m in system.arrange(mounts) if not within(m.target, workspace))
+    return Profile(
+        settings=loaded.settings,
+        selection=selection,
+        spec=SandboxSpec(Path(workspace), kept / "home", shown, protected),
+        env=environment.for_commands(env, tools),
+        etc=etc,
+        etc_folder=kept / "etc",
+        witness=witness,
+    )

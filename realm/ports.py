@@ -1,0 +1,348 @@
+"""Everything that a driver or plugin implements, each stated as a contract.
+
+All of it runs under trio. Deadlines are cancel scopes that the caller sets, so a cancelled call
+must close its sockets and end its children. Raise `RealmError` with a `Code` of your own for a
+failure that you can explain; anything else becomes `DRIVER_FAILED` and goes to the daemon's log.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_checkable
+
+import trio
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from realm.kernel.errors import Code as Code
+from realm.kernel.errors import RealmError as RealmError
+
+
+class Model(BaseModel):
+    """The base for settings and parameters: frozen, and an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or "\0" in path:
+        raise ValueError("it should be an absolute path")
+    return path
+
+
+#: For a path in the settings: the daemon has no current folder that one could be relative to.
+AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a plugin knows of the host. It never reads `os.environ`."""
+
+    #: The mark of the state folder. Every session id starts with it.
+    owner: str
+    #: A private folder for the plugin's own files, `runtime/` in the state folder.
+    folder: Path
+    #: The caller's `PATH`, `HOME` and XDG variables, and those in `Plugin.variables`.
+    env: Mapping[str, str]
+    #: Where an earlier daemon reached this driver; empty unless cleaning up after one.
+    endpoint: str = ""
+
+
+class Plugin(ABC):  # noqa: B024
+    """A driver, runtime or bridge. Making one does no I/O, and each start makes a new one."""
+
+    #: The model of this plugin's `[drivers.NAME]` table.
+    Settings: ClassVar[type[Model]] = Model
+    #: More of the caller's variables for `Context.env`. They are stored, so name no secret.
+    variables: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+
+
+# Processes
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """A request for a terminal inside the sandbox, joined to the caller by two pipes."""
+
+    rows: int
+    columns: int
+    #: The caller's `termios.tcgetattr`, if it has one.
+    modes: list[Any] | None
+    #: Read keystrokes from this descriptor, and write the terminal's output to `screen`.
+    keys: int
+    screen: int
+    #: Call when the command is stopped, or switches the terminal out of line mode.
+    notify: Callable[[Literal["suspended", "raw"]], None]
+
+
+@dataclass(frozen=True)
+class Command:
+    """What to run. The descriptors are pipe ends, lent until `Process.wait` returns.
+
+    A stream that is None is the terminal if there is one, and otherwise /dev/null.
+    """
+
+    argv: list[str]
+    cwd: str
+    env: Mapping[str, str]
+    stdin: int | None = None
+    stdout: int | None = None
+    stderr: int | None = None
+    terminal: Terminal | None = None
+    umask: int = 0o022
+
+
+@dataclass(frozen=True)
+class Exit:
+    #: As a shell gives it: 128+N after signal N, 126 if not runnable, 127 if not found.
+    status: int
+    #: Whether the command ended by itself and left processes in the background.
+    lingering: bool = False
+
+
+class Process(ABC):
+    """A command and every process that descends from it."""
+
+    @abstractmethod
+    async def wait(self) -> Exit:
+        """Wait for the command itself. All that it wrote is in the pipes by then.
+
+        Raises `COMMAND_NOT_STARTED` only if it surely never ran: it is then sent again.
+        """
+
+    async def wait_for_all(self) -> None:  # noqa: B027
+        """After a lingering exit, wait for the last background process."""
+
+    @abstractmethod
+    def signal(self, number: int) -> None:
+        """Signal the command's process group, without blocking."""
+
+    def resize(self, rows: int, columns: int) -> None:  # noqa: B027
+        """Resize the terminal, without blocking."""
+
+    @abstractmethod
+    async def end(self) -> None:
+        """End all that is left of the tree and nothing else. Called last, on every process."""
+
+
+# Sandboxes
+
+#: `host-tools`: shows `SandboxSpec.mounts`, so commands get the caller's PATH.
+#: `protect-paths`: keeps `SandboxSpec.protected` read-only.
+#: `terminal`: honours `Command.terminal`.
+Capability = Literal["host-tools", "protect-paths", "terminal"]
+
+
+@dataclass(frozen=True)
+class Mount:
+    """One entry of the sandbox's file tree.
+
+    `read` and `write` show the host's `source` at `target`; `link` is a symlink whose text is
+    `source`; `hide` covers `target` with an empty read-only folder.
+    """
+
+    kind: Literal["read", "write", "link", "hide"]
+    target: str
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a runtime asks of the sandbox that it runs in."""
+
+    mounts: tuple[Mount, ...] = ()
+    memory_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    #: Writable, and at the same path inside wherever the driver can do that.
+    workspace: Path
+    #: The host folder that is this workspace's private, lasting home.
+    home: Path
+    #: The host's system folders and the caller's toolchains.
+    mounts: tuple[Mount, ...] = ()
+    #: Paths in the workspace that must not be written, moved or removed from inside.
+    protected: tuple[str, ...] = ()
+    needs: Needs = Needs()
+
+
+class Sandbox(ABC):
+    #: The driver's own name for it, kept in the session's record.
+    id: str
+
+    @abstractmethod
+    async def spawn(self, command: Command) -> Process:
+        """Run `command` inside, with `command.env` and no variable of the host's."""
+
+    @abstractmethod
+    async def wait(self) -> str:
+        """Return only when the sandbox is no longer alive, saying what became of it."""
+
+
+@runtime_checkable
+class Refreshable(Protocol):
+    """A sandbox that can take on a later caller's toolchains and protected paths."""
+
+    async def refresh(self, spec: SandboxSpec) -> None:
+        """Put `spec.mounts` and `spec.protected` in force, beside what already is."""
+
+
+class SandboxDriver(Plugin):
+    """Entry-point group `realm.sandboxes`."""
+
+    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+
+    @property
+    def endpoint(self) -> str:
+        """Where this driver's sandboxes live. It comes back in `Context.endpoint`."""
+        return self.context.endpoint
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Raise the reason why no sandbox could be made here, if there is one."""
+
+    @abstractmethod
+    async def create(self, session: str, spec: SandboxSpec) -> Sandbox:
+        """Start the session's sandbox, marked with `context.owner`, or return the one it has."""
+
+    @abstractmethod
+    async def list(self) -> list[str]:
+        """The sessions of all sandboxes with this owner's mark, whichever process made them."""
+
+    @abstractmethod
+    async def remove(self, session: str) -> None:
+        """Destroy the session's sandbox and all in it. One that is absent is a success."""
+
+
+class Runtime(Plugin):
+    """Entry-point group `realm.runtimes`: a layer in the sandbox that commands go through."""
+
+    #: The code to report after five failures in a row.
+    crash_loop: ClassVar[Code]
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    @abstractmethod
+    async def start(self, sandbox: Sandbox, tasks: trio.Nursery) -> None:
+        """Return once ready. A task in `tasks` that raises counts as a crash."""
+
+    @abstractmethod
+    async def alive(self) -> bool: ...
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """Undo `start`, also one that failed halfway. `tasks` is already cancelled."""
+
+    @abstractmethod
+    async def spawn(self, command: Command) -> Process: ...
+
+
+# Bridges
+
+
+@dataclass(frozen=True)
+class BridgeEvent:
+    kind: Literal["up", "down", "mismatch"]
+    #: Seconds since the epoch.
+    at: float
+    code: Code | None = None
+    reason: str = ""
+
+
+class Bridge(Plugin):
+    """Entry-point group `realm.bridges`: a service on the host's side that a session needs."""
+
+    #: The code to report when the start-up deadline passes without a handshake.
+    unreachable: ClassVar[Code]
+
+    @abstractmethod
+    def subscribe(self, listener: Callable[[BridgeEvent], None]) -> None:
+        """Send all events to `listener`. Called before `connect`."""
+
+    @abstractmethod
+    async def connect(self, deadline: float, tasks: trio.Nursery) -> None:
+        """Retry until the first handshake or `deadline`, then keep watch from `tasks`."""
+
+    @abstractmethod
+    def snapshot(self) -> Mapping[str, Any]:
+        """Plain data about the peer, for `realm status`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+# Doctor checks
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Literal["pass", "warn", "fail", "skip"]
+    detail: str
+    fix: str | None = None
+    #: What `realm doctor --fix` calls. Offer it only if it needs no privilege and loses nothing.
+    repair: Callable[[], object] | None = None
+
+    def __post_init__(self) -> None:
+        if self.status in ("warn", "fail") and not self.fix:
+            raise ValueError(f"a finding that is a {self.status} needs a fix")
+
+    @classmethod
+    def of(cls, error: RealmError) -> "Finding":
+        return cls("fail", str(error), error.fix)
+
+
+class Examination(Protocol):
+    """What a check may look at. There is no daemon."""
+
+    @property
+    def context(self) -> Context: ...
+
+    @property
+    def state_folder(self) -> Path: ...
+
+    def settings_files(self) -> list[Path]:
+        """The files that apply here. Raises if one of them is invalid."""
+
+    def selected(self, name: str) -> Plugin | None:
+        """The driver, runtime or bridge called `name`, if the settings choose it."""
+
+    def broken_plugins(self) -> list[RealmError]: ...
+
+
+#: Entry-point group `realm.checks`. A `RealmError` that it raises is a failed check.
+Check = Callable[[Examination], Awaitable[Finding]]
+
+
+# Operations
+
+
+class Call(Protocol):
+    """What an operation may use of the session that it was called on."""
+
+    @property
+    def workspace(self) -> Path: ...
+
+    @property
+    def bridge(self) -> Bridge | None: ...
+
+    async def spawn(self, command: Command) -> Process: ...
+
+
+P = TypeVar("P", bound=Model)
+
+
+@dataclass(frozen=True)
+class Operation(Generic[P]):
+    """Entry-point group `realm.operations`: one more row in the daemon's table."""
+
+    params: type[P]
+    #: Returns plain data: dicts, lists, strings, bytes, numbers and None.
+    perform: Callable[[Call, P], Awaitable[dict[str, Any]]]
+    #: How the gate treats it. None is for reads, which are not gated.
+    mutation: Literal["command", "write"] | None = "command"

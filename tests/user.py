@@ -1,0 +1,121 @@
+"""Drives the installed `realm` as a user does, with a home, state and project of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import realm
+
+PROGRAM = str(Path(sys.executable).with_name("realm"))
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+class User:
+    def __init__(self, folder, program=(PROGRAM,)):
+        self.folder = folder
+        self.program = list(map(str, program))
+        self.home = folder / "home"
+        self.project = self.home / "code/project"
+        self.project.mkdir(parents=True)
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": SYSTEM_PATH,
+            "LANG": "C.UTF-8",
+            "TERM": "xterm",
+            "REALM_HOME": str(folder / "realm"),
+        }
+        self._started = []
+
+    @property
+    def state(self):
+        return Path(self.env["REALM_HOME"], "state")
+
+    def configure(self, text):
+        self.state.parent.mkdir(exist_ok=True)
+        (self.state.parent / "config.toml").write_text(text)
+
+    def _options(self, options):
+        env = self.env | options.pop("env", {})
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        if "input" not in options:
+            streams["stdin"] = subprocess.DEVNULL
+        return {"cwd": self.project, "env": env, **streams, **options}
+
+    def realm(self, *args, **options):
+        done = subprocess.run([*self.program, *args], timeout=60, **self._options(options))
+        assert b"Traceback" not in (done.stderr or b"")
+        return done
+
+    def start(self, *args, **options):
+        self._started.append(subprocess.Popen([*self.program, *args], **self._options(options)))
+        return self._started[-1]
+
+    def json(self, *args, **options):
+        return json.loads(self.realm(*args, "--json", **options).stdout)
+
+    def sh(self, script, **options):
+        return self.realm("run", "--", "sh", "-c", script, **options)
+
+    def out(self, script, **options):
+        """The output of a shell script in the sandbox, which must succeed."""
+        done = self.sh(script, **options)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode().strip()
+
+    def host(self, script, **options):
+        """Run a shell script on the host, in which "$@" is `realm`."""
+        argv = ["bash", "-c", script, "bash", *self.program]
+        return subprocess.run(argv, timeout=60, text=True, **self._options(options))
+
+    def connect(self, path=None, **options):
+        return realm.connect(path or self.project, env=self.env, **options)
+
+    def leave(self):
+        for process in self._started:
+            with process:
+                process.kill()
+        self.realm("down", "--all", cwd="/")
+        log = self.state / "daemon.log"
+        return log.read_text() if os.path.exists(log) else ""
+
+
+def processes(text):
+    """The pids of the host's processes whose command line holds `text`."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if text.encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+    return found
+
+
+class Nap:
+    """A long `sleep` that can be told apart from every other process on the host."""
+
+    def __init__(self):
+        self.seconds = f"600.{uuid.uuid4().int % 10**9}"
+
+    def __str__(self):
+        return f"sleep {self.seconds}"
+
+    @property
+    def pids(self):
+        return processes(f"sleep\0{self.seconds}")
+
+
+def refused(done, code, status=125):
+    """Check that Realm refused with this code and a fix, and give the message."""
+    message = done.stderr.decode()
+    assert (done.returncode, f"({code})" in message, "fix: " in message) == (status, True, True), (
+        message
+    )
+    return message
+
+
+def memory_mb(pid, field="VmHWM"):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
