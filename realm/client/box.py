@@ -81,7 +81,7 @@ class Box:
             raise
         self._idle.append(connection)
 
-    def call(self, operation: str, **params: Any) -> dict[str, Any]:
+    def call(self, operation: str, /, **params: Any) -> dict[str, Any]:
         """Call any of the daemon's operations, such as one that a plugin adds."""
         with self._connection() as connection:
             return connection.call(operation, **params)

@@ -127,7 +127,7 @@ class Connection:
                 raise RealmError.from_dict(body)
         return messages
 
-    def call(self, name: str, **params: Any) -> dict[str, Any]:
+    def call(self, name: str, /, **params: Any) -> dict[str, Any]:
         self.request(name, params)
         while not (messages := self.read()):
             pass

@@ -124,13 +124,19 @@ def _apply(namespace: int, changes: list[tuple[str, str, str]]) -> None:
             _attach(_read_only(tree) if kind == "protect" else tree, place)
 
 
+def _outcome(changes: list[tuple[str, str, str]], namespace: int) -> str:
+    try:
+        _apply(namespace, changes)
+    except OSError as error:
+        return str(error)
+    return ""
+
+
 def main() -> None:
     """Takes one list of changes on stdin, with the mount namespace, and answers with any error."""
     channel = Channel(_socket.socket(fileno=0))
-    changes = channel.receive()
     try:
-        _apply(channel.take_fds()[0], changes)
-    except OSError as error:
-        channel.send(str(error))
-    else:
-        channel.send("")
+        channel.send(_outcome(channel.receive(), *channel.take_fds()))
+    except (EOFError, ConnectionError):
+        # The daemon is gone, and the sandbox with it.
+        return

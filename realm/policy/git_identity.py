@@ -24,6 +24,7 @@ _KEYS = """
 """.split()
 _EXCLUDES = "core.excludesFile"
 _MAX_BYTES = 1 << 20
+_HOME_INCLUDE = re.compile(rb'(\bpath\s*=\s*"?)~/', re.IGNORECASE)
 _WILDCARDS = {"/**/": "/(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -38,7 +39,6 @@ class _Reader:
         return self._home + path[1:] if path.startswith("~/") else path
 
     def open(self, name: str | os.PathLike[str]) -> IO[bytes]:
-        # dulwich joins an include's "~/" to the including file's folder.
         path = re.sub(r"^.*/~/", lambda _: f"{self._home}/", self.expand(os.fspath(name)))
         self._witness.note(path)
         links, real = trace(path)
@@ -47,7 +47,8 @@ class _Reader:
         if not os.path.isfile(real):
             return io.BytesIO()
         with open(real, "rb") as file:
-            return io.BytesIO(file.read(_MAX_BYTES))
+            # dulwich would take "~" for the daemon's home. This way it comes back here as it is.
+            return io.BytesIO(_HOME_INCLUDE.sub(rb"\1./~/", file.read(_MAX_BYTES)))
 
     def in_git_folder(self, pattern: str, flags: int = 0) -> bool:
         """git's `includeIf "gitdir:…"`, which people use to give work projects another address."""

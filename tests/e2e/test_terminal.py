@@ -69,9 +69,9 @@ def test_ctrl_c_gives_130(shell):
 
 def test_each_stream_is_a_terminal_only_if_it_is_one_outside(user, shell):
     put(user.project / "t", "for n in 0 1 2; do [ -t $n ] && r=$r$n; done; echo [$r] >&2")
-    shell.type("realm run -- sh t", r"\[012\]\r\n")
-    shell.type("realm run -- sh t >/dev/null", r"\[02\]\r\n")
-    shell.type("echo | realm run -- sh t", r"\[12\]\r\n")
+    shell.type("realm run -- sh t", r"\[012\]\r\nhost> ")
+    shell.type("realm run -- sh t >/dev/null", r"\[02\]\r\nhost> ")
+    shell.type("echo | realm run -- sh t", r"\[12\]\r\nhost> ")
     shell.type(r"realm run -- printf 'a\nb\r\n' >out; echo wr''itten", "written")
     assert (user.project / "out").read_bytes() == b"a\nb\r\n"
 
@@ -87,6 +87,7 @@ def test_a_pipeline_reads_typed_lines_and_leaves_the_terminal_in_line_mode(shell
 def test_a_program_that_asks_for_the_keyboard_gets_it_despite_a_pipe(user, shell):
     put(user.project / "ask", "stty -echo </dev/tty; echo pin:; read x </dev/tty; cat; echo is-$x")
     shell.type("echo piped | realm run -- sh ask", "pin:")
+    eventually(lambda: not shell.in_line_mode())
     shell.type("1234", "is-1234")
     assert shell.before.strip() == b"piped"
 

@@ -1,0 +1,165 @@
+"""Times Realm beside its baselines, in one run: `make bench`. docs/performance.md has the method."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from scaffolding import put
+from user import PROGRAM, User, memory_mb
+
+FRESH_BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true".split()
+GIGABYTE = ["head", "-c", "1000000000", "/dev/zero"]
+FILE_WORK = "cp -r ../tree copy && grep -rc zzz copy >/dev/null; tar cf - copy | wc -c; rm -r copy"
+
+
+def medians(rounds, **contestants):
+    """Median milliseconds. The contestants take turns, so that they share the machine's moods."""
+    times = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, contestant in contestants.items():
+            prepare, action = contestant if isinstance(contestant, tuple) else (None, contestant)
+            if prepare:
+                prepare()
+            start = time.perf_counter()
+            action()
+            times[name].append((time.perf_counter() - start) * 1000)
+    return [statistics.median(values) for values in times.values()]
+
+
+def report(what, figure, target="", met=None):
+    verdict = {True: "met", False: "MISSED", None: ""}[met]
+    print(f"{what:<44}{figure:<46}{target:<12}{verdict}", flush=True)
+
+
+class Bench:
+    def __init__(self, user):
+        self.user = user
+        self.box = user.connect()
+
+    def spawn(self, *argv, cwd=None):
+        cwd, null = cwd or self.user.project, subprocess.DEVNULL
+        subprocess.run(argv, cwd=cwd, env=self.user.env, stdin=null, stdout=null, check=True)
+
+    def run(self, *argv, **options):
+        assert self.box.run(argv, **options).exit_code == 0
+
+    def warm(self):
+        self.run("true")
+
+        def ten(action):
+            return lambda: [action() for _ in range(10)]
+
+        # In tens: a namespace's teardown goes on after bubblewrap exits, and would slow the next.
+        sdk, bare, fresh = (
+            total / 10
+            for total in medians(
+                60,
+                sdk=(lambda: time.sleep(0.05), ten(lambda: self.run("true"))),
+                bare=ten(lambda: self.spawn("true")),
+                fresh=ten(lambda: self.spawn(*FRESH_BWRAP)),
+            )
+        )
+        figure = f"{sdk:.2f} ms / {fresh:.2f} ms = {sdk / fresh:.2f}"
+        report("SDK run / fresh bwrap", figure, "<= 0.33", sdk / fresh <= 1 / 3)
+        report("a bare spawn", f"{bare:.2f} ms")
+        cli, python = medians(
+            100,
+            cli=lambda: self.spawn(PROGRAM, "run", "--", "true"),
+            python=lambda: self.spawn(sys.executable, "-c", "pass"),
+        )
+        figure = f"{cli:.1f} ms / {python:.1f} ms = {cli / python:.2f}"
+        report("realm run / python -c pass", figure, "<= 2.5", cli / python <= 2.5)
+
+    def starts(self):
+        folders = []
+
+        def new_workspace():
+            if folders:
+                self.spawn(PROGRAM, "down", cwd=folders[-1])
+            folders.append(Path(tempfile.mkdtemp(dir=self.user.home)))
+            for number in range(200):
+                put(folders[-1] / f"d{number % 10}/f{number}.py", f"value = {number}\n" * 50)
+
+        def no_daemon():
+            new_workspace()
+            self.spawn(PROGRAM, "down", "--all")
+
+        def first_command():
+            self.spawn(PROGRAM, "run", "--", "true", cwd=folders[-1])
+
+        (new,) = medians(15, new=(new_workspace, first_command))
+        report("a new workspace, daemon running", f"{new:.0f} ms", "<= 100", new <= 100)
+        (cold,) = medians(9, cold=(no_daemon, first_command))
+        report("a new workspace, no daemon yet", f"{cold:.0f} ms", "<= 400", cold <= 400)
+        self.spawn(PROGRAM, "down", "--all")
+
+    def throughput(self):
+        def through_pipe(*prefix):
+            return lambda: self.spawn("sh", "-c", '"$@" | cat', "sh", *prefix, *GIGABYTE)
+
+        host, cli, sdk = (
+            1e6 / ms
+            for ms in medians(
+                5,
+                host=through_pipe(),
+                cli=through_pipe(PROGRAM, "run", "--"),
+                sdk=lambda: self.run(*GIGABYTE, on_stdout=len),
+            )
+        )
+        figure = f"{cli:,.0f} MB/s (on the host {host:,.0f})"
+        report("1 GB from realm run into a pipe", figure, ">= 1,000", cli >= 1000)
+        report("1 GB to an SDK callback", f"{sdk:,.0f} MB/s", ">= 1,000", sdk >= 1000)
+        client = self.user.start("run", "--", *GIGABYTE)
+        for _ in range(950):
+            client.stdout.read(1 << 20)
+        report("the client's peak memory meanwhile", f"{memory_mb(client.pid):.0f} MB")
+        client.kill()
+
+    def files(self):
+        library = Path(os.__file__).parent
+        ignored = shutil.ignore_patterns("site-packages", "*.a", "__pycache__")
+        shutil.copytree(library, self.user.project / "tree", ignore=ignored, symlinks=True)
+        (place := self.user.project / "work").mkdir()
+        host, inside = medians(
+            15,
+            host=lambda: self.spawn("sh", "-c", FILE_WORK, cwd=place),
+            inside=lambda: self.run("sh", "-c", FILE_WORK, cwd=place),
+        )
+        figure = f"{inside:.0f} ms / {host:.0f} ms = {inside / host:.2f}"
+        report("file work inside / on the host", figure, "<= 1.10", inside / host <= 1.1)
+
+    def idle(self):
+        daemon = self.box.up()["daemon_pid"]
+
+        def cpu_ms():
+            return int(Path(f"/proc/{daemon}/schedstat").read_text().split()[0]) / 1e6
+
+        before = cpu_ms()
+        time.sleep(20)
+        used, memory = (cpu_ms() - before) / 200, memory_mb(daemon, "VmRSS")
+        report(
+            "idle daemon, one session", f"{memory:.0f} MB, {used:.3f}% CPU", "< 60 MB", memory < 60
+        )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        user = User(Path(folder))
+        bench = Bench(user)
+        try:
+            for name in sys.argv[1:] or ("warm", "starts", "throughput", "files", "idle"):
+                getattr(bench, name)()
+        finally:
+            bench.box.close()
+            user.leave()
+
+
+if __name__ == "__main__":
+    main()
