@@ -8,8 +8,8 @@ run: system $(BIN)/realm
 test: system $(BIN)/tox
 	$(BIN)/tox run
 
-bench: system $(BIN)/realm
-	$(BIN)/python tests/bench/bench.py
+bench: system $(BIN)/tox
+	$(BIN)/tox run -q -e bench
 
 system:
 	@sh scripts/install-system-packages

@@ -1,4 +1,4 @@
-"""Times Realm beside its baselines, in one run: `make bench`. docs/performance.md has the method."""
+"""Times Realm beside its baselines, in one run. docs/performance.md has the method."""
 
 import os
 import shutil
