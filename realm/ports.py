@@ -216,7 +216,7 @@ class SandboxDriver(Plugin):
 
     @abstractmethod
     async def remove(self, session: str) -> None:
-        """Destroy the session's sandbox and all in it. One that is absent is a success."""
+        """Destroy the session's sandbox, so that every wait on it ends. Absent is a success."""
 
 
 class Runtime(Plugin):

@@ -14,6 +14,10 @@ PROGRAM = str(Path(sys.executable).with_name("realm"))
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
+def launcher(python):
+    return [python, "-I", "-c", "from realm.cli.entry import main; main()"]
+
+
 class User:
     def __init__(self, folder, program=(PROGRAM,)):
         self.folder = folder

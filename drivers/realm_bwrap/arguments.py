@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from realm.guest.launch import GUEST_MOUNT
 from realm.guest.mounts import protections
-from realm.policy.inside import HOME, HOSTNAME, Account
+from realm.policy.inside import HOME, HOSTNAME, SCRATCH, Account
 from realm.ports import Mount, SandboxSpec
 
 # Each is required. `--unshare-all` would go on without a user namespace.
@@ -27,7 +27,8 @@ def options(spec: SandboxSpec, account: Account, seccomp_fd: int) -> list[str]:
         *("--uid", str(account.uid), "--gid", str(account.gid), "--hostname", HOSTNAME),
         *("--cap-drop", "ALL", "--seccomp", str(seccomp_fd)),
         *("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/"),
-        *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"),
+        *("--proc", "/proc", "--dev", "/dev"),
+        *(word for folder in SCRATCH for word in ("--tmpfs", folder)),
     ]
     for mount in sorted(mounts, key=lambda mount: PurePath(mount.target).parts):
         if mount.kind == "hide":
@@ -40,6 +41,6 @@ def options(spec: SandboxSpec, account: Account, seccomp_fd: int) -> list[str]:
     if account.host_root:
         # Root owns the entries of /proc, and their modes are shared with the host's.
         sealed.append("/proc")
-    for path in [*sealed, "/"]:
+    for path in [*sealed, "/dev", "/"]:
         words += ["--remount-ro", path]
     return words

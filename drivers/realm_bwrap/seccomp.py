@@ -58,6 +58,8 @@ def program() -> bytes:
     # A nested user namespace would hand every capability back.
     refuse("unshare", bits(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
     refuse("clone", bits(platform.machine() == "s390x", _CLONE_NEWUSER, _CLONE_NEWUSER))
+    # The guest's limits are those of every later command.
+    refuse("prlimit64", seccomp.Arg(0, seccomp.NE, 0), seccomp.Arg(2, seccomp.NE, 0))
     for request in (termios.TIOCSTI, termios.TIOCLINUX):
         refuse("ioctl", bits(1, _LOW_32_BITS, request))
     for family in set(range(max(_FAMILIES))) - _FAMILIES:

@@ -220,4 +220,6 @@ def connect(
     With `start` false, a command is refused unless the session is already up. `env` stands in for
     this process's environment, from which Realm takes PATH, HOME and REALM_HOME as they are now.
     """
-    return Box(Caller(None if path is None else os.fsdecode(path), env, may_start=start))
+    return Box(
+        Caller(None if path is None else os.fsdecode(path), env, may_start=start, embedded=True)
+    )

@@ -37,17 +37,26 @@ class Caller:
     """This process as the daemon needs to know it."""
 
     def __init__(
-        self, path: str | None, env: Mapping[str, str] | None = None, *, may_start: bool = True
+        self,
+        path: str | None,
+        env: Mapping[str, str] | None = None,
+        *,
+        may_start: bool = True,
+        embedded: bool = False,
     ) -> None:
+        """`embedded` is for the SDK: a user's own program may import from wherever it likes."""
         self.env = dict(os.environ if env is None else env)
         self.folders = Folders(self.env)
         self.workspace = workspaces.locate(path, self.folders)
-        code_paths = (sys.prefix, sys.executable, os.path.dirname(folders.__file__))
+        package = os.path.dirname(folders.__file__)
+        code = (sys.prefix, sys.base_prefix, sys.executable, package)
         self.introduction = {
             "workspace": portable(self.workspace),
             "env": {portable(name): portable(value) for name, value in self.env.items()},
             "umask": _umask(),
-            "code_paths": tuple(map(portable, code_paths)),
+            "code": tuple(map(portable, code)),
+            "search_path": () if embedded else tuple(map(portable, sys.path)),
+            "found_from": portable(self.folder() if path is None else self.workspace),
             "may_start": may_start,
         }
 

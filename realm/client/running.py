@@ -145,7 +145,7 @@ class Running:
         while time.monotonic() < deadline and any(drain.reader >= 0 for drain in self._drains):
             self.loop.turn()
         readers = [drain.reader for drain in self._drains if drain.reader >= 0]
-        self.connection.send((self.keep_background, len(readers)), readers)
+        self.connection.send((None, (self.keep_background, len(readers))), readers)
         if self.keep_background:
             for drain in self._drains:
                 drain.close()

@@ -56,10 +56,23 @@ def listen(where: Folders) -> _socket.socket:
     return sock
 
 
+def _shed_limits() -> None:
+    """Every later command would inherit the first caller's `ulimit`, `nice` and `taskset`."""
+    for name in ("AS", "CPU", "DATA", "FSIZE", "NPROC", "NOFILE"):
+        limit = getattr(resource, f"RLIMIT_{name}")
+        _, hard = resource.getrlimit(limit)
+        resource.setrlimit(limit, (min(hard, _MAX_OPEN_FILES) if name == "NOFILE" else hard, hard))
+    try:
+        os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+        os.setpriority(os.PRIO_PROCESS, 0, min(0, os.getpriority(os.PRIO_PROCESS, 0)))
+    except OSError:
+        # Only root may take back its priority.
+        return
+
+
 def main() -> None:
     # Collecting during imports finds no garbage and takes a fifth of the start-up time.
     gc.disable()
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for name in os.listdir("/proc/self/fd"):
         # The first caller's descriptors would otherwise stay open for as long as the daemon runs.
         if int(name) > 2:
@@ -68,7 +81,7 @@ def main() -> None:
         os._exit(0)
     os.chdir("/")
     os.umask(0o077)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_OPEN_FILES), hard))
+    _shed_limits()
     try:
         where = Folders(dict(os.environ))
         folders.make_private(where.state)

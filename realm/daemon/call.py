@@ -45,7 +45,8 @@ class Call:
 
     async def ask(self, question: str) -> Any:
         await self._channel.asend(("notice", question))
-        return await self._channel.areceive()
+        _, answer = await self._channel.areceive()
+        return answer
 
     def take_fds(self, count: int) -> list[int]:
         fds = self._channel.take_fds()

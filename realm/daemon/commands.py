@@ -13,15 +13,14 @@ from realm.daemon.call import Call, close_all
 from realm.daemon.jobs import Job, Log
 from realm.folders import within
 from realm.kernel import errors
-from realm.kernel.errors import RealmError
+from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import coded
-from realm.kernel.states import State
 from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
 
 _ATTEMPTS = 3
 _FIRST_LOOK_SECONDS = 0.03
-_STATUS = {"timed out": 124, "killed": 128 + signal.SIGTERM, "lost": 125}
+_STATUS = {"timed out": 124, "killed": 128 + signal.SIGTERM}
 
 
 def _runnable(argv: list[str]) -> list[str]:
@@ -93,6 +92,7 @@ def _command(
 async def _attempt(call: Call, job: Job, command: Command) -> Exit:
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
+            job.lost_to = None
             job.process = await call.spawn(command)
             return await job.process.wait()
         except RealmError as error:
@@ -107,26 +107,24 @@ async def _attempt(call: Call, job: Job, command: Command) -> Exit:
 
 async def _execute(call: Call, job: Job, command: Command, timeout: float | None) -> bool:
     """Run the command to its end, and say whether it left processes that may live on."""
-    session = call.place.session
     try:
         with job.interruptible(timeout):
             ended = await _attempt(call, job, command)
-            job.exit_code = ended.status
-            return ended.lingering
+            if not job.lost_to:
+                job.exit_code = ended.status
+                return ended.lingering
     except RealmError as error:
-        if error.code != errors.COMMAND_LOST or session.machine.state is State.ACTIVE:
+        if error.code != errors.COMMAND_LOST or not job.lost_to:
             raise
-        job.ending = "lost"
-    assert job.ending
-    job.exit_code = _STATUS[job.ending]
-    if job.ending == "lost":
-        status = session.machine.status
-        raise RealmError(
-            errors.SANDBOX_DIED if status.state is State.ERROR else errors.REALM_STOPPING,
-            f"the command was ended because {status.reason}",
-            "see what it had done so far, then run it again",
-        )
-    return False
+    if job.ending:
+        job.exit_code = _STATUS[job.ending]
+        return False
+    assert job.lost_to
+    raise RealmError(
+        Code(job.lost_to.code or errors.REALM_STOPPING, job.lost_to.code == errors.SANDBOX_DIED),
+        f"the command did not finish: {job.lost_to.reason}",
+        "see what it had done so far, then run it again",
+    )
 
 
 async def _linger(job: Job) -> None:
@@ -157,9 +155,10 @@ async def run(call: Call, params: Run) -> dict[str, Any]:
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
             # The client hands over its ends of the pipes, or the job would die of SIGPIPE.
-            keep, count = await call.ask("lingering")
-            if keep:
-                _to_background(call, job, call.take_fds(count), partial(_linger, job))
+            with job.interruptible():
+                keep, count = await call.ask("lingering")
+                if keep:
+                    _to_background(call, job, call.take_fds(count), partial(_linger, job))
     finally:
         close_all(lent)
         if job and not job.log:

@@ -48,6 +48,10 @@ async def _answer(daemon: Daemon, channel: AsyncChannel, caller: Caller) -> None
     with daemon.visit(caller.workspace) as place:
         while not daemon.retiring.is_set():
             name, params = await channel.areceive()
+            if name is None:
+                # The answer to a question whose command has been killed since.
+                close_all(channel.take_fds())
+                continue
             try:
                 result = await operations.perform(
                     Call(daemon, channel, caller, place), name, params

@@ -11,6 +11,7 @@ import trio
 
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.kernel.states import Status
 from realm.ports import Process
 from realm.streams import LARGE_PIPE, resize_pipe
 
@@ -74,6 +75,8 @@ class Job:
         #: How it ended, or is being made to.
         self.ending: Ending | None = None
         self.reason = ""
+        #: The move that took the sandbox from under it.
+        self.lost_to: Status | None = None
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
 
@@ -85,17 +88,12 @@ class Job:
                 self._scope.cancel()
             yield
         if self._scope.cancelled_caught and not self.ending:
-            self.ending = "timed out" if trio.current_time() >= deadline else "lost"
+            self.ending = "timed out"
 
     def kill(self, reason: str) -> None:
         self.ending, self.reason = self.ending or "killed", self.reason or reason
         if self._scope:
             self._scope.cancel()
-
-    def abandon(self) -> None:
-        # The driver gets a moment to say whether the command ever started.
-        if self._scope and self.process:
-            self._scope.deadline = min(self._scope.deadline, trio.current_time() + 2)
 
     async def end_process(self) -> None:
         process, self.process = self.process, None
@@ -165,6 +163,6 @@ class Jobs:
             for job in jobs:
                 await job.done.wait()
 
-    def abandon(self) -> None:
+    def lose(self, status: Status) -> None:
         for job in self.running.values():
-            job.abandon()
+            job.lost_to = job.lost_to or status

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from realm.daemon.call import Call
-from realm.policy import selection
+from realm.policy import selection, work_trees
 from realm.policy import status as shape
 from realm.policy.settings import files, load
 from realm.ports import Model
@@ -44,6 +44,7 @@ async def retry(call: Call, params: Model) -> dict[str, Any]:
 async def down(call: Call, _: Model) -> dict[str, Any]:
     stopped = not call.place.session.dormant
     await call.place.stop("`realm down` stopped the session")
+    work_trees.forget_if_gone(call.place.path, call.caller.folders)
     return {"sessions_stopped": int(stopped)}
 
 

@@ -16,7 +16,7 @@ from realm.kernel.gate import Mutation
 from realm.kernel.session import Session
 from realm.kernel.stack import Blueprint, require
 from realm.kernel.states import State, Status
-from realm.policy import environment, profile, workspaces
+from realm.policy import environment, profile, work_trees, workspaces
 from realm.policy.profile import Profile
 from realm.policy.selection import target_of
 from realm.ports import Refreshable
@@ -31,13 +31,20 @@ class Caller:
     workspace: str
     env: Mapping[str, str]
     umask: int
-    #: Where this caller's copy of Realm is installed.
-    code_paths: tuple[str, ...]
+    #: Where this caller's copy of Realm is installed, and where it imports from.
+    code: tuple[str, ...]
+    search_path: tuple[str, ...]
+    #: The folder from which the search for the workspace began.
+    found_from: str
     may_start: bool
     policy_key: object = field(init=False)
 
     def __post_init__(self) -> None:
-        self.policy_key = (frozenset(environment.relevant(self.env).items()), self.code_paths)
+        self.policy_key = (
+            frozenset(environment.relevant(self.env).items()),
+            self.code,
+            self.search_path,
+        )
 
     @property
     def folders(self) -> Folders:
@@ -60,7 +67,7 @@ class Workspace:
 
     def _on_move(self, status: Status) -> None:
         if status.state in (State.ERROR, State.STOPPING):
-            self.jobs.abandon()
+            self.jobs.lose(status)
 
     async def profile(self, caller: Caller) -> Profile:
         known = self._profiles.get(caller.policy_key)
@@ -72,9 +79,8 @@ class Workspace:
             if latest and latest is not known and latest.witness.holds():
                 return latest
             env = environment.relevant(caller.env)
-            built = await trio.to_thread.run_sync(
-                profile.build, self.path, env, caller.code_paths, abandon_on_cancel=True
-            )
+            build = partial(profile.build, self.path, env, caller.code, caller.search_path)
+            built = await trio.to_thread.run_sync(build, abandon_on_cancel=True)
             if len(self._profiles) >= _KEPT_PROFILES:
                 self._profiles.clear()
             self._profiles[caller.policy_key] = built
@@ -100,6 +106,8 @@ class Workspace:
             folder = os.stat(self.path)
         except OSError:
             raise workspaces.missing(self.path) from None
+        if caller.found_from != self.path:
+            work_trees.check(caller.found_from, self.path, caller.folders)
         if self._folder and not os.path.samestat(folder, self._folder):
             # The sandbox still holds the folder that used to be at this path.
             self._profiles.clear()
@@ -110,6 +118,7 @@ class Workspace:
         chosen, folders = current.selection, caller.folders
         driver = chosen.driver.make(folders, caller.env)
         current.write_files()
+        work_trees.remember(self.path, folders)
         self._folder = os.stat(self.path)
         self.started = self._in_force = current
         return Blueprint(

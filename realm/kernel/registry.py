@@ -56,7 +56,7 @@ class Group(Generic[T]):
     def _find(self, name: str) -> EntryPoint:
         found = [point for point in self.points() if point.name == name]
         if not found:
-            near = difflib.get_close_matches(name, self.names(), n=1)
+            near = difflib.get_close_matches(name.lower(), self.names(), n=1)
             raise RealmError(
                 errors.PLUGIN_NOT_FOUND,
                 f"no {self.noun} called {name!r} is installed",

@@ -11,6 +11,7 @@ ROOT = "/run/realm"
 HOME = f"{ROOT}/home"
 ETC = f"{ROOT}/etc"
 HOSTNAME = "realm"
+SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @dataclass(frozen=True)

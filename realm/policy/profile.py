@@ -8,7 +8,15 @@ from pathlib import Path
 
 from realm.folders import Folders, make_private, within
 from realm.kernel import atomic
-from realm.policy import environment, git_identity, inside, installation, system, workspaces
+from realm.policy import (
+    environment,
+    git_identity,
+    hard_links,
+    inside,
+    installation,
+    system,
+    workspaces,
+)
 from realm.policy.selection import Selection, select
 from realm.policy.settings import Settings, files, load, workspace_folder
 from realm.policy.toolchains import Survey
@@ -45,13 +53,17 @@ class Profile:
                 atomic.write(path, data, durable=False)
 
 
-def build(workspace: str, env: Mapping[str, str], code_paths: Sequence[str]) -> Profile:
-    """`code_paths` are where the caller's copy of Realm is installed. Reads the disk."""
+def build(
+    workspace: str, env: Mapping[str, str], code: Sequence[str], search_path: Sequence[str]
+) -> Profile:
+    """`code` and `search_path` are those of the caller's own copy of Realm. Reads the disk."""
     folders, witness = Folders(dict(env)), Witness()
     workspaces.check(workspace, folders)
     loaded = load(files(folders, workspace), witness)
     selection = select(loaded)
-    protected = installation.protected(workspace, [*installation.own_paths(), *code_paths])
+    imports = [*sys.path, *search_path]
+    protected = installation.protected(workspace, [*installation.own_roots(), *code], imports)
+    hard_links.separate([*imports, *map(os.path.dirname, code)])
     for path in protected:
         witness.note(path)
     kept = workspace_folder(folders, workspace)

@@ -3,37 +3,21 @@
 Parts of an installation are shown by name, never the whole: credentials live beside them.
 """
 
-import fnmatch
-import glob
 import os
 from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import PurePath
 
 from realm.folders import Folders, within
+from realm.policy import layouts
 from realm.policy.secrets import looks_secret
+from realm.policy.settings import workspace_folder
 from realm.policy.system import is_system
 from realm.policy.witness import Witness
 from realm.policy.workspaces import private_folders, trace
 from realm.ports import Mount
 
-_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin", ".bin")
-_COMMON = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
-# An entry that marks a kind of installation, and that kind's parts beside the common ones.
-_KINDS = {
-    "pyvenv.cfg": ("pyvenv.cfg",),
-    "conda-meta": (
-        *("condabin", "ssl", "compiler_compat", "*-conda*-linux-*", "man"),
-        *("conda-meta/history", "etc/profile.d", "etc/fonts"),
-    ),
-    # pyenv, rbenv and their kin; asdf and mise.
-    "shims": ("shims", "versions", "version", "plugins", "*env.d", "installs"),
-    "pkg/tool": ("pkg", "src", "api", "VERSION", "go.env"),
-    "jmods": ("jmods", "conf", "release"),
-    "Cellar": ("Cellar", "opt", "Homebrew"),
-    "host/fxr": ("host", "sdk", "shared", "packs", "templates"),
-    "pnpm": ("global", "nodejs"),
-}
-# rustup stops if it can neither find nor make the last three.
-_RUSTUP = ("toolchains", "settings.toml", "update-hashes", "downloads", "tmp")
+_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 _VENVS = (".venv", "venv")
 
 
@@ -45,27 +29,31 @@ class Survey:
     ) -> None:
         self._workspace = workspace
         self._env = env
-        self._folders = folders
+        self._home = folders.home
         self._witness = witness
-        self._private = [workspace, *private_folders(folders)]
+        self._data = folders.xdg(dict(env), "XDG_DATA_HOME", ".local/share")
+        self._private = [os.path.realpath(self._data), *private_folders(folders)]
         self._state = os.path.realpath(folders.state)
-        self._home = os.path.realpath(folders.home)
-        self._seen: set[str] = set()
+        self._is_workspace = cache(
+            lambda path: path == workspace or workspace_folder(folders, path).exists()
+        )
+        self._installations: set[str] = set()
         self.mounts: set[Mount] = set()
         self.variables: dict[str, str] = {}
 
     def add_path(self) -> None:
-        for entry in dict.fromkeys(self._env.get("PATH", "").split(":")):
-            if not os.path.isabs(entry):
-                continue
+        folders = []
+        for entry in filter(os.path.isabs, self._env.get("PATH", "").split(":")):
             links, real = trace(entry)
-            if self._touches_workspace([*links, real]):
+            if self._planted(links) or within(real, self._workspace):
                 self._add_venv(os.path.dirname(os.path.normpath(entry)))
-            else:
-                self._witness.note(entry)
-                if os.path.isdir(real):
-                    self._add_links(links)
-                    self._add_programs(real)
+                continue
+            self._witness.note(entry)
+            if os.path.isdir(real):
+                self._add_links(links)
+                folders.append(real)
+        for folder in dict.fromkeys(folders):
+            self._add_programs(folder)
         self._follow_links("/etc/alternatives")
         for name in _VENVS:
             self._add_venv(os.path.join(self._workspace, name))
@@ -73,15 +61,15 @@ class Survey:
     def add_python(self, program: str) -> None:
         """Show the Python that `program` leads to.
 
-        A sandbox can point a link in the workspace anywhere, so nothing but a real Python counts.
+        A sandbox can point a link in a workspace anywhere, so nothing but a real Python counts.
         """
         links, real = trace(program)
         prefix = os.path.dirname(os.path.dirname(real))
-        if os.path.basename(real).startswith(("python", "pypy")) and glob.glob(
-            f"{glob.escape(prefix)}/lib*/py*/os.py"
+        if os.path.basename(real).startswith(("python", "pypy")) and layouts.find(
+            prefix, "lib*/py*/os.py"
         ):
             self._add_links(links)
-            self._add_installation(prefix)
+            self._add_installation(prefix, plausible=True)
             self._show(real)
 
     def _add_venv(self, folder: str) -> None:
@@ -89,38 +77,50 @@ class Survey:
         if os.path.exists(python):
             self.add_python(python)
 
-    def _touches_workspace(self, paths: Iterable[str]) -> bool:
-        return any(within(path, self._workspace) for path in paths)
+    def _planted(self, links: Iterable[str]) -> bool:
+        """Whether a command in any workspace could have made one of these symlinks."""
+        return any(self._is_workspace(str(up)) for link in links for up in PurePath(link).parents)
 
     def _may_show(self, path: str) -> bool:
         return not (
-            any(within(private, path) for private in self._private)
+            is_system(path)
+            or any(within(private, path) for private in (self._workspace, *self._private))
             or any(within(path, place) for place in (self._workspace, self._state, "/proc"))
             or path in ("/tmp", "/var/tmp")
         )
 
     def _add_links(self, links: Mapping[str, str]) -> None:
-        self.mounts.update(
-            Mount("link", path, text)
-            for path, text in links.items()
-            if self._may_show(path) and not is_system(path)
-        )
+        shown = filter(self._may_show, links)
+        self.mounts.update(Mount("link", path, links[path]) for path in shown)
 
     def _add_programs(self, folder: str) -> None:
-        if folder in self._seen:
-            return
-        self._seen.add(folder)
-        if os.path.basename(folder) in _PROGRAM_FOLDERS:
-            self._show(folder)
-            self._add_installation(os.path.dirname(folder))
-        elif not is_system(folder):
-            # Any folder can be put on PATH, and it is no toolchain for that.
-            for entry in _entries(folder):
-                if _is_program(entry.path):
-                    self._add(entry.path)
-            self._add_installation(folder)
+        if not is_system(folder):
+            if os.path.basename(folder) in _PROGRAM_FOLDERS:
+                installed = self._add_prefix_of(folder)
+            else:
+                # Any folder can be put on PATH, and it is no toolchain for that.
+                installed = False
+                self._add_installation(folder, plausible=False)
+            if installed:
+                self._show(folder)
+            else:
+                self._add_executables(folder)
         self._follow_links(folder)
         self._add_companions(folder)
+
+    def _add_executables(self, folder: str) -> None:
+        for entry in _entries(folder):
+            if _is_program(entry.path):
+                self._add(entry.path)
+
+    def _add_prefix_of(self, programs: str) -> bool:
+        prefix = PurePath(programs).parent
+        in_project = any(
+            os.path.lexists(folder / ".git") or self._is_workspace(str(folder))
+            for folder in (prefix, *prefix.parents)
+            if str(folder) not in self._private
+        )
+        return self._add_installation(str(prefix), plausible=not in_project)
 
     def _follow_links(self, folder: str) -> None:
         for entry in _entries(folder):
@@ -130,7 +130,7 @@ class Survey:
             if "/" not in text or text.startswith("/etc/alternatives/") or is_system(text):
                 continue
             links, real = trace(entry.path)
-            if is_system(real) or self._touches_workspace(links) or not _is_program(real):
+            if is_system(real) or self._planted(links) or not _is_program(real):
                 continue
             self._add_links(links)
             self._show(real)
@@ -138,44 +138,51 @@ class Survey:
             if found:
                 self._show(f"{packages}/node_modules")
             elif os.path.basename(programs := os.path.dirname(real)) == "bin":
-                self._add_installation(os.path.dirname(programs))
+                self._add_prefix_of(programs)
 
-    def _add_installation(self, prefix: str) -> None:
-        if f"{prefix}/" in self._seen or is_system(prefix) or prefix in (self._home, "/"):
-            return
-        self._seen.add(f"{prefix}/")
-        kinds = [kind for kind in _KINDS if os.path.exists(os.path.join(prefix, kind))]
-        if prefix == os.path.join(self._home, ".local"):
+    def _add_installation(self, prefix: str, *, plausible: bool) -> bool:
+        """Show a prefix's parts if it is of a known kind, or else if it is `plausible` as one."""
+        if prefix in self._installations or is_system(prefix):
+            return True
+        if prefix == os.path.realpath(f"{self._home}/.local") or prefix.endswith("/.local"):
             # Its `share` holds keyrings and every application's data.
-            parts = ["lib"]
-            if glob.glob(f"{glob.escape(prefix)}/lib/python*"):
+            self._add(f"{prefix}/lib")
+            if layouts.find(prefix, "lib/python*"):
                 self.variables["PYTHONUSERBASE"] = prefix
-        elif os.path.lexists(f"{prefix}/.git") and "shims" not in kinds:
-            # Another project, whose programs the user put on PATH.
-            return
-        else:
-            parts = [*_COMMON, *(part for kind in kinds for part in _KINDS[kind])]
-        names = [entry.name for entry in _entries(prefix)]
-        for part in parts:
-            for name in [part] if "/" in part else fnmatch.filter(names, part):
-                self._add(os.path.join(prefix, name))
+            return False
+        kinds = layouts.kinds(prefix)
+        if prefix in (*self._private, "/") or not (kinds or (plausible and self._may_show(prefix))):
+            return False
+        self._installations.add(prefix)
+        for part in layouts.parts(prefix, kinds):
+            self._add(part)
         if "pyvenv.cfg" in kinds:
             self._add_venv(prefix)
+        if "shims" in kinds:
+            self._add_versions(prefix)
+        return True
+
+    def _add_versions(self, manager: str) -> None:
+        for folder in layouts.find(manager, "versions", "installs", "installs/*"):
+            self._witness.note(folder)
+        for version in layouts.find(manager, *layouts.VERSIONS):
+            links, real = trace(version)
+            if not self._planted(links):
+                self._add_links(links)
+                self._add_installation(real, plausible=True)
+                self._add_executables(real)
 
     def _add_companions(self, folder: str) -> None:
         """Tools that keep their compilers or interpreters away from PATH."""
         if os.path.exists(f"{folder}/rustup"):
-            home = self._env.get("RUSTUP_HOME") or f"{self._folders.home}/.rustup"
-            self._add_home("RUSTUP_HOME", home, *_RUSTUP)
+            self._add_home("RUSTUP_HOME", f"{self._home}/.rustup", *layouts.RUSTUP)
         if os.path.exists(f"{folder}/uv"):
-            data = self._folders.xdg(dict(self._env), "XDG_DATA_HOME", ".local/share")
-            home = self._env.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python"
-            self._add_home("UV_PYTHON_INSTALL_DIR", home, "")
+            self._add_home("UV_PYTHON_INSTALL_DIR", f"{self._data}/uv/python", "")
 
-    def _add_home(self, variable: str, home: str, *parts: str) -> None:
-        self._witness.note(home)
+    def _add_home(self, variable: str, default: str, *parts: str) -> None:
+        self._witness.note(home := self._env.get(variable) or default)
         links, real = trace(home)
-        if os.path.isabs(home) and os.path.isdir(real) and not self._touches_workspace(links):
+        if os.path.isabs(home) and os.path.isdir(real) and not self._planted(links):
             self.variables[variable] = real
             for part in parts:
                 self._add(os.path.normpath(os.path.join(real, part)))
@@ -184,11 +191,11 @@ class Survey:
         """Show a path. A symlink is shown as one, and does not bring in what it points to."""
         if os.path.islink(path):
             self._add_links({path: os.readlink(path)})
-        elif os.path.exists(path):
+        elif os.path.exists(path) and os.path.realpath(path) == path:
             self._show(path)
 
     def _show(self, path: str) -> None:
-        if is_system(path) or not self._may_show(path):
+        if not self._may_show(path):
             return
         entries = _entries(path)
         harmless = [entry for entry in entries if not _is_sensitive(entry)]
@@ -213,11 +220,8 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _is_program(path: str) -> bool:
-    return (
-        os.path.isfile(path)
-        and os.access(path, os.X_OK)
-        and not looks_secret(os.path.basename(path))
-    )
+    name = os.path.basename(path)
+    return os.path.isfile(path) and os.access(path, os.X_OK) and not looks_secret(name)
 
 
 def _is_sensitive(entry: os.DirEntry[str]) -> bool:

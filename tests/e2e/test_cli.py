@@ -3,7 +3,7 @@ import os
 
 import pytest
 from scaffolding import install_plugin, layered_python
-from user import PROGRAM, User, refused
+from user import PROGRAM, User, launcher, refused
 
 
 def test_status_follows_up_and_down_and_starts_nothing(user):
@@ -118,7 +118,7 @@ def author(tmp_path):
     install_plugin(packages, "sound", PLUGIN, points)
     broken = {group: {"bad": "x"} for group in points}
     install_plugin(packages, "broken", "raise RuntimeError('no good')", broken)
-    user = User(tmp_path, [interpreter, "-m", "realm"])
+    user = User(tmp_path, launcher(interpreter))
     yield user
     user.leave()
 

@@ -23,6 +23,10 @@ def sandboxes(user):
     return processes(mark(owner_of(user.state), ""))
 
 
+def children(pid):
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
 def never_runs(user, code, **options):
     message = refused(user.sh(f"touch {user.folder}/ran", **options), code)
     assert not (user.folder / "ran").exists()
@@ -155,7 +159,7 @@ def test_another_user_is_refused_even_if_the_socket_is_open_to_them(user):
 
 def test_another_version_never_talks_to_this_daemon(user):
     code = "import realm; realm.__version__ = '0.0.1'; from realm.cli.entry import main; main()"
-    current, older = user.program, [sys.executable, "-c", code]
+    current, older = user.program, [sys.executable, "-I", "-c", code]
     daemon = user.json("up")["daemon_pid"]
     user.program = older
     assert "0.0.1" in never_runs(user, "VERSION_MISMATCH")
@@ -274,3 +278,20 @@ def test_any_path_works_as_a_workspace_and_as_realm_home(user, name):
     for command in ("status", "config", "doctor", "reap"):
         done = user.realm(command)
         assert (done.returncode, b"\x1b" in done.stdout) == (0, False)
+
+
+def test_the_first_callers_limits_do_not_bind_the_next(user):
+    user.host('ulimit -S -f 1; taskset -c 0 "$@" up')
+    assert user.out("ulimit -f; nproc") == user.host("ulimit -f; nproc").stdout.strip()
+
+
+def test_a_command_that_a_dying_sandbox_never_read_runs_once_in_the_next(user):
+    user.out("true")
+    (bwrap,) = sandboxes(user)
+    (guest,) = children(bwrap)
+    for pid in (guest, *children(guest)):
+        os.kill(pid, signal.SIGSTOP)
+    waiting = user.start("run", "--", "sh", "-c", "echo once >>log; cat log")
+    eventually(lambda: user.json("ps")["jobs"])
+    os.kill(guest, signal.SIGKILL)
+    assert (waiting.stdout.read(), waiting.wait()) == (b"once\n", 0)

@@ -2,12 +2,14 @@
 
 import errno
 import os
+import shutil
 import socket
 import sys
 
+import click
 import pytest
 from scaffolding import layered_python, put
-from user import User, refused
+from user import User, launcher, refused
 
 
 def python(box, code):
@@ -54,9 +56,7 @@ def test_home_other_projects_and_realms_own_files_are_not_there(user):
 
 
 def test_only_the_workspace_home_and_temporary_folders_are_writable(user):
-    folders = (
-        "/ /usr /usr/bin /etc /etc/alternatives /run/realm /run/realm/etc /run/realm/lib/realm"
-    )
+    folders = "/ /dev /usr /etc /etc/alternatives /run/realm /run/realm/etc /run/realm/lib/realm"
     probe = "for d in {}; do touch $d/.probe 2>/dev/null && echo $d; done; true"
     assert user.out(probe.format(folders)) == ""
     assert len(user.out(probe.format(". ~ /tmp /var/tmp /dev/shm")).split()) == 5
@@ -120,7 +120,7 @@ def test_realms_files_are_private(user):
 @pytest.mark.parametrize("first_caller", ["inside", "outside"])
 def test_a_realm_installed_in_the_workspace_cannot_be_changed(user, first_caller):
     interpreter, _ = layered_python(user.project / "tools/venv")
-    outside, user.program = user.program, [interpreter, "-m", "realm"]
+    outside, user.program = user.program, launcher(interpreter)
     if first_caller == "outside":
         user.host(f"{outside[0]} up")
     for attack in ("touch tools/venv/x", "mv tools/venv v", "mv tools t", "rm -r tools/venv/bin"):
@@ -130,9 +130,37 @@ def test_a_realm_installed_in_the_workspace_cannot_be_changed(user, first_caller
 
 def test_a_workspace_that_realm_imports_from_is_refused(tmp_path):
     interpreter, packages = layered_python(tmp_path / "venv")
-    user = User(tmp_path, [interpreter, "-m", "realm"])
+    user = User(tmp_path, launcher(interpreter))
     put(packages / "project.pth", f"{user.project}\n")
     try:
         assert "pipx" in refused(user.sh("true"), "WORKSPACE_REFUSED")
     finally:
         user.leave()
+
+
+def test_a_pythonpath_in_the_workspace_is_refused_and_can_be_passed_in(user):
+    assert "-e PYTHONPATH" in refused(
+        user.sh("true", env={"PYTHONPATH": "src"}), "WORKSPACE_REFUSED"
+    )
+    assert user.realm("run", "-e", "PYTHONPATH=src", "printenv", "PYTHONPATH").stdout == b"src\n"
+
+
+def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path):
+    interpreter, packages = layered_python(tmp_path / "venv")
+    shutil.copytree(click.__path__[0], packages / "click")
+    user = User(tmp_path, launcher(interpreter))
+    shutil.copytree(packages / "click", user.project / "click", copy_function=os.link)
+    try:
+        user.out("for f in click/*.py; do echo 'print(\"planted\")' >>$f; done")
+        assert b"planted" not in user.realm("status").stdout
+    finally:
+        user.leave()
+
+
+def test_deleting_a_nested_repositorys_git_does_not_widen_the_sandbox(user):
+    (inner := user.project / "inner").joinpath(".git").mkdir(parents=True)
+    (user.project / ".git").mkdir()
+    user.out("rm -r .git", cwd=inner)
+    refused(user.sh("true", cwd=inner), "WORKSPACE_REFUSED")
+    user.realm("-C", inner, "down")
+    assert user.out("ls -A ..", cwd=inner) == ".git\ninner"

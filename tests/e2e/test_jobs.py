@@ -110,6 +110,7 @@ def test_down_ends_every_job_and_tells_a_waiting_caller(user):
         "kill -9 1; kill -STOP 1; kill -INT 1; kill $PPID",
         "for f in /proc/1/fd/* /proc/$PPID/fd/*; do head -c 9999999 /dev/urandom >$f; done",
         "prlimit --pid 1 --nofile=1:1; kill -9 -1",
+        "prlimit --pid $PPID --fsize=0:0",
         "for i in $(seq 300); do (true &); done",
     ],
 )
@@ -117,9 +118,17 @@ def test_whatever_a_command_does_to_the_guest_the_next_one_works(user, attack):
     daemon = user.json("up")["daemon_pid"]
     for _ in range(2):
         user.sh(attack)
-        assert user.out("echo fine") == "fine"
+        assert user.out("echo fine >f; cat f") == "fine"
     assert user.json("status")["daemon_pid"] == daemon
 
 
 def test_killing_python_by_name_does_not_reach_the_guest(user):
     assert "python" not in user.out("cat /proc/1/comm /proc/1/cmdline /proc/$PPID/cmdline")
+
+
+def test_a_job_can_be_killed_while_its_caller_is_stuck_on_a_full_pipe(user):
+    nap = Nap()
+    stuck = user.start("run", "--", "sh", "-c", f"{nap} & head -c 100000 /dev/zero")
+    eventually(lambda: [job for job in user.json("ps")["jobs"] if job["exit_code"] == 0])
+    user.realm("kill", "1")
+    assert (nap.pids, len(stuck.stdout.read()), stuck.wait()) == ([], 100000, 0)

@@ -5,6 +5,7 @@ from scaffolding import put, script
 
 from realm.folders import within
 from realm.policy import system
+from realm.policy.settings import workspace_folder
 from realm.policy.toolchains import Survey
 from realm.policy.witness import Witness
 from realm.ports import Mount
@@ -56,8 +57,16 @@ def survey(home, workspace, folders):
             ".local/bin/uv .local/share/uv/python/cpython/bin/python .local/lib/python3/x.py",
             ".local/share/uv/credentials/credentials.toml .local/share/keyrings/login",
         ),
+        (
+            ".asdf/shims",
+            ".asdf/shims/node .asdf/installs/nodejs/20/bin/node .asdf/installs/jq/1/jq",
+            ".asdf/installs/nodejs/20/etc/npmrc .asdf/installs/python/3/pip.conf",
+        ),
+        ("other/.local/bin", "other/.local/bin/tool", "other/.local/share/keyrings/login"),
+        ("code/o/api/bin", "code/o/api/bin/cli", "code/o/.git/HEAD code/o/api/lib/app/.env"),
+        ("scripts", "scripts/tool", "scripts/share/notes"),
         ("venv/bin", "venv/pyvenv.cfg venv/bin/pytest venv/lib/x.py", "venv/pip.conf"),
-        ("bin", "bin/tool", "bin/.env lib/notes.txt share/photo.jpg"),
+        ("bin", "bin/tool", "bin/.env bin/sub/.env lib/notes.txt share/photo.jpg"),
         ("go/bin", "go/bin/gopls", "go/src/other/main.go"),
         ("code/other/bin", "code/other/bin/cli", "code/other/.git/HEAD code/other/lib/source.py"),
         ("Downloads", "", "Downloads/.netrc Downloads/taxes/2026.pdf"),
@@ -129,3 +138,19 @@ def test_a_private_folder_is_covered_only_where_it_would_show():
         usr,
     ]
     assert system.arrange(wanted) == (usr, Mount("hide", "/usr/home"), tool)
+
+
+def test_a_link_in_another_workspace_brings_in_nothing(home, folders, survey):
+    workspace_folder(folders, str(home / "other")).mkdir(parents=True)
+    put(home / "other/.venv/pyvenv.cfg")
+    put(home / "private/share/doc.txt")
+    (home / "other/.venv/bin").mkdir()
+    (home / "other/.venv/bin/z").symlink_to(script(home / "private/bin/tool", ""))
+    assert not [name for name in survey("other/.venv/bin").files if "private" in name]
+
+
+def test_a_linked_local_folder_keeps_its_data_private(home, survey):
+    script(home / "disk/bin/tool", "")
+    put(home / "disk/share/keyrings/login")
+    (home / ".local").symlink_to("disk")
+    assert survey(".local/bin").files == {"disk/bin/tool"}

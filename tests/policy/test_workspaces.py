@@ -75,7 +75,9 @@ def test_a_symlink_loop_ends(tmp_path):
 def test_only_the_outermost_part_of_an_installation_in_the_workspace_is_protected(workspace):
     python = put(workspace / "tools/venv/bin/python")
     paths = ["/usr/lib", str(workspace / "tools/venv"), str(python)]
-    assert installation.protected(str(workspace), paths) == (str(workspace / "tools/venv"),)
+    assert installation.protected(
+        str(workspace), paths, [str(workspace / "tools/venv/absent.zip")]
+    ) == (str(workspace / "tools/venv"),)
 
 
 def test_an_installation_that_cannot_be_protected_is_refused(home, workspace):
@@ -88,4 +90,4 @@ def test_an_installation_that_cannot_be_protected_is_refused(home, workspace):
         (home / "venv/lib", home / "venv"),
     ]:
         with pytest.raises(RealmError, match="WORKSPACE_REFUSED"):
-            installation.protected(str(folder), [str(path)])
+            installation.protected(str(folder), [str(path)], [])

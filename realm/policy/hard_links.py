@@ -1,0 +1,78 @@
+"""Gives Realm's own code files of its own.
+
+uv and conda install a package by hard-linking it from a cache. A project's environment then holds
+the very files that Realm runs on the host, and a command could write to them.
+"""
+
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.policy.system import is_system
+
+
+def separate(search_path: Iterable[str]) -> None:
+    """Replace each shared file that Realm may load with a copy. Quick when there are none."""
+    # The daemon never imports click, but the client does.
+    names = {name.partition(".")[0] for name in list(sys.modules)} | {"click"}
+    for folder in {*filter(os.path.isdir, search_path)}:
+        if is_system(os.path.realpath(folder)):
+            continue
+        if os.path.exists(f"{folder}/os.py"):
+            _separate_tree(folder, "os.py")
+            continue
+        for entry in os.listdir(folder):
+            if entry.partition(".")[0] in names or entry.endswith(".pth"):
+                _separate(f"{folder}/{entry}")
+                _separate_tree(f"{folder}/{entry}", "__init__.py")
+    for path in _mapped_files():
+        if not is_system(path):
+            _separate(path)
+
+
+def _mapped_files() -> set[str]:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        return {"/" + path for line in maps if (path := line.rstrip("\n").partition("/")[2])}
+
+
+def _is_shared(path: str) -> bool:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISREG(found.st_mode) and found.st_nlink > 1 and found.st_uid == os.geteuid()
+
+
+def _files(folder: str) -> Iterator[str]:
+    for place, folders, files in os.walk(folder):
+        folders[:] = set(folders) - {"site-packages", "test"}
+        yield from (f"{place}/{name}" for name in files)
+
+
+def _separate_tree(folder: str, sample: str) -> None:
+    # The sample goes last, so that an interrupted pass is done again.
+    if _is_shared(sample := f"{folder}/{sample}"):
+        for path in sorted(_files(folder), key=sample.__eq__):
+            _separate(path)
+
+
+def _separate(path: str) -> None:
+    if not _is_shared(path):
+        return
+    try:
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as scratch:
+            os.replace(shutil.copy2(path, scratch), path)
+    except OSError as error:
+        if error.errno in errors.OUT_OF_RESOURCES:
+            raise errors.from_os_error(error, f"copy {path}") from error
+        if not os.statvfs(path).f_flag & os.ST_RDONLY:
+            raise RealmError(
+                errors.WORKSPACE_REFUSED,
+                f"Realm's own {path} has hard links, through which a command could change it",
+                "install Realm again with pipx, or with uv's --link-mode=copy",
+            ) from error
