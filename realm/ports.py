@@ -75,13 +75,13 @@ class Terminal:
     #: Read keystrokes from this descriptor, and write the terminal's output to `screen`.
     keys: int
     screen: int
-    #: Call when the command is stopped, or switches the terminal out of line mode.
+    #: Call when the command is stopped, or wants the keyboard though stdin is something else.
     notify: Callable[[Literal["suspended", "raw"]], None]
 
 
 @dataclass(frozen=True)
 class Command:
-    """What to run. The descriptors are pipe ends, lent until `Process.wait` returns.
+    """What to run. The descriptors are pipe ends, or a file for stdin, lent until it has ended.
 
     A stream that is None is the terminal if there is one, and otherwise /dev/null.
     """

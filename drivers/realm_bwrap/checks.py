@@ -24,7 +24,11 @@ async def bubblewrap(examination: Examination) -> Finding:
     if not isinstance(driver, BwrapDriver):
         return _NOT_SELECTED
     await driver.probe()
-    said = (await _run(driver.program(), "--version")).stdout.decode(errors="replace").strip()
+    said = (
+        (await _run(driver.program(), "--version"))
+        .stdout.decode(errors="replace")
+        .partition("\n")[0]
+    )
     version = tuple(map(int, re.findall(r"\d+", said)))
     if not said.startswith("bubblewrap") or version < OLDEST:
         return Finding(

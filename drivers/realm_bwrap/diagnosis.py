@@ -60,7 +60,9 @@ def explain(stderr: str, program: str, sysctl: Path = Path("/proc/sys")) -> Real
     said = stderr.strip().splitlines()[-1] if stderr.strip() else "it printed nothing"
     if not any(sign in stderr for sign in _NO_NAMESPACE):
         return RealmError(
-            BWRAP_START_FAILED, f"the sandbox did not start: {said}", "run `realm doctor`"
+            BWRAP_START_FAILED,
+            f"the sandbox did not start: {said}",
+            "check bubblewrap with `realm doctor`, and that the folders on PATH are readable",
         )
 
     def setting(name: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from realm.cli.messages import complain, say
 from realm.client import attach
 from realm.client.connection import Caller
@@ -9,7 +11,12 @@ from realm.client.running import parameters
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 REFUSED = 125
+_SIGINT = 2
 
 
 def run(
@@ -17,14 +24,16 @@ def run(
     argv: list[str],
     env: dict[str, str] | None = None,
     timeout: float | None = None,
+    complain: Callable[[RealmError], None] = complain,
 ) -> int:
     try:
         caller = Caller(workspace)
         outcome = attach.run(caller, parameters(argv, caller.folder(), env, timeout))
-    except attach.Interrupted as interrupted:
-        return 128 + int(interrupted.args[0])
-    except KeyboardInterrupt:
-        return 130
+    except (attach.Interrupted, KeyboardInterrupt) as interrupted:
+        number: int = interrupted.args[0] if interrupted.args else _SIGINT
+        if number == _SIGINT:
+            attach.pass_on_interrupt(os.getpid())
+        return 128 + number
     except RealmError as error:
         complain(error)
         return REFUSED

@@ -30,7 +30,7 @@ def shared(function: Callable[..., Any]) -> Callable[..., Any]:
         is_flag=True,
         expose_value=False,
         callback=_remember,
-        help="Print one JSON object.",
+        help="Print Realm's own result, or error, as one JSON object.",
     )(function)
     return click.option(
         "-C",
@@ -80,16 +80,20 @@ def command(
             except (RealmError, OSError) as error:
                 if isinstance(error, OSError):
                     error = errors.from_os_error(error, f"finish `realm {function.__name__}`")
-                if wants_json():
-                    click.echo(json.dumps({"error": error.as_dict()}), err=True)
-                else:
-                    complain(error)
+                show_error(error)
                 raise SystemExit(failure) from None
 
         made: click.Command = click.command(name, **settings)(shared(guarded))
         return made
 
     return decorate
+
+
+def show_error(error: RealmError) -> None:
+    if wants_json():
+        click.echo(json.dumps({"error": error.as_dict()}), err=True)
+    else:
+        complain(error)
 
 
 def show(result: dict[str, Any], lines: Iterable[str]) -> None:

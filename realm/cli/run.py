@@ -1,6 +1,7 @@
 """`realm run` and `realm shell`."""
 
 import os
+from typing import NoReturn
 
 import click
 
@@ -8,7 +9,11 @@ from realm.cli import foreground, options
 from realm.cli.messages import say
 from realm.streams import write_all
 
-_FIND_SHELL = 'for s in "$SHELL" bash sh; do command -v "$s" >/dev/null && exec "$s"; done'
+# Without a .zshrc, zsh opens with a questionnaire.
+_FIND_SHELL = (
+    "case $SHELL in *zsh) touch ~/.zshrc; esac; "
+    'for s in "$SHELL" bash sh; do command -v "$s" >/dev/null && exec "$s"; done'
+)
 
 
 def _variables(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -18,6 +23,10 @@ def _variables(_: click.Context, __: click.Parameter, given: tuple[str, ...]) ->
             raise click.BadParameter(f"{name!r} is not set here; give it as NAME=VALUE")
         found[name] = value if equals else os.environ[name]
     return found
+
+
+def _attach(argv: list[str], env: dict[str, str], timeout: float | None) -> NoReturn:
+    raise SystemExit(foreground.run(options.workspace(), argv, env, timeout, options.show_error))
 
 
 _env = click.option(
@@ -39,7 +48,9 @@ _env = click.option(
 )
 @click.option("-d", "--detach", is_flag=True, help="Run it as a job, and print the job's number.")
 @_env
-@click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND [ARG]...")
+@click.argument(
+    "argv", nargs=-1, required=True, type=click.Path(readable=False), metavar="-- COMMAND [ARG]..."
+)
 def run(timeout: float | None, detach: bool, env: dict[str, str], argv: tuple[str, ...]) -> None:
     """Run a command in the sandbox.
 
@@ -47,7 +58,7 @@ def run(timeout: float | None, detach: bool, env: dict[str, str], argv: tuple[st
     a timeout, and 125 if Realm refused or failed.
     """
     if not detach:
-        raise SystemExit(foreground.run(options.workspace(), list(argv), env, timeout))
+        _attach(list(argv), env, timeout)
     box = options.box()
     job = box.detach(argv, cwd=options.caller().folder(), env=env, timeout=timeout)
     if job["exit_code"] in (125, 126, 127) or job["state"] == "lost":
@@ -62,4 +73,4 @@ def run(timeout: float | None, detach: bool, env: dict[str, str], argv: tuple[st
 @_env
 def shell(env: dict[str, str]) -> None:
     """Open your shell in the sandbox."""
-    raise SystemExit(foreground.run(options.workspace(), ["/bin/sh", "-c", _FIND_SHELL], env))
+    _attach(["/bin/sh", "-c", _FIND_SHELL], env, None)

@@ -8,7 +8,7 @@ import stat
 
 from realm.client.connection import Caller, Connection
 from realm.client.running import Drain, Running
-from realm.client.stdio import Output, PoliteFeed, is_null
+from realm.client.stdio import FileCopy, Output, PoliteFeed, is_null
 from realm.kernel.errors import RealmError
 from realm.streams import Feed
 
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from realm.client.console import Console
+    from realm.client.console import Console, GuardedFeed
 
+_CTRL_C = b"\x03"
 _ENDING = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 _FORWARDED = (*_ENDING, _signal.SIGUSR1, _signal.SIGUSR2)
 
@@ -27,14 +28,28 @@ class Interrupted(BaseException):
     """A signal came when there was no command to pass it to."""
 
 
+def pass_on_interrupt(pid: int) -> None:
+    """Die of SIGINT if a shell on this terminal is waiting: only then does it stop its script."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as tty:
+            under_shell = os.tcgetpgrp(tty.fileno()) == os.getpgrp() and os.getsid(0) != os.getpid()
+    except OSError:
+        return
+    if under_shell:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+        os.kill(pid, _signal.SIGINT)
+
+
 class Attached:
     def __init__(self, caller: Caller, running: Running) -> None:
         self._caller = caller
         self._running = running
         self._tag = os.urandom(8).hex()
-        self._feeds: list[Feed] = []
+        self._feeds: list[Feed | FileCopy] = []
         self._console: Console | None = None
         self._keys: int | None = None
+        self._keyboard: GuardedFeed | None = None
+        self._interrupted = False
 
     def run(self, params: dict[str, Any]) -> dict[str, Any]:
         params["tag"] = self._tag
@@ -52,16 +67,27 @@ class Attached:
                 self._handle(number, self._forward)
             self._handle(_signal.SIGTSTP, self._on_stop_signal)
             self._running.start(params)
-            return self._running.finish()
+            outcome = self._running.finish()
         finally:
             for feed in self._feeds:
                 feed.close()
             if self._console:
                 self._console.release()
+        if outcome["exit_code"] == 128 + _signal.SIGINT:
+            if self._keyboard and _CTRL_C in self._keyboard.last_keys:
+                # The whole job, as the terminal would have done had it not been raw.
+                pass_on_interrupt(0)
+            elif self._interrupted:
+                pass_on_interrupt(os.getpid())
+        return outcome
 
     def _join_stdin(self) -> None:
         found, loop = os.fstat(0), self._running.loop
-        if is_null(found):
+        if is_null(found) and not self._console:
+            return
+        if stat.S_ISREG(found.st_mode) and (copy := FileCopy.of(0)):
+            self._running.lend("stdin", os.dup(copy.fd))
+            self._feeds.append(copy)
             return
         sink = self._running.input("stdin")
         if (console := self._console) and console.fd == 0:
@@ -103,7 +129,8 @@ class Attached:
         if console and keys is not None:
             console.wanted = True
             console.take()
-            self._feeds.append(GuardedFeed(self._running.loop, console.fd, keys, console.take))
+            self._keyboard = GuardedFeed(self._running.loop, console.fd, keys, console.take)
+            self._feeds.append(self._keyboard)
 
     def _handle(self, number: int, handler: Callable[[int], object]) -> None:
         # One that the caller ignores, as nohup does, stays ignored.
@@ -121,6 +148,7 @@ class Attached:
             return False
 
     def _forward(self, number: int) -> None:
+        self._interrupted = number == _signal.SIGINT
         if number in (_signal.SIGHUP, _signal.SIGTERM):
             self._running.keep_background = False
         if not self._aside("signal", number=number):

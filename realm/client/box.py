@@ -104,6 +104,10 @@ class Box:
     ) -> Result:
         """Run a command and wait for it. A stream with a callback goes there, and is not kept."""
         params = _parameters(argv, cwd, env, timeout)
+        if not isinstance(input, bytes | bytearray | str | None):
+            raise _invalid("input is neither bytes nor a string", "read it first, and pass that")
+        if not isinstance(max_output, int) or max_output < 0:
+            raise _invalid("max_output is not a size", "pass a number of bytes")
         out, err, feed = Capture(max_output), Capture(max_output), None
         with self._connection() as connection, Running(connection) as running:
             running.output(Drain(on_stdout or out.write), "stdout")
@@ -156,7 +160,7 @@ class Box:
 
     def kill(self, job: int, *, signal: int | None = None) -> dict[str, Any]:
         """End a job's whole tree and wait for that, or only send `signal` to its process group."""
-        return self.call("kill", job=job, signal=None if signal is None else int(signal))
+        return self.call("kill", job=job, signal=int(signal) if isinstance(signal, int) else signal)
 
     def up(self) -> dict[str, Any]:
         return self.call("up")
@@ -193,20 +197,22 @@ class Box:
         return (stopped or {"sessions_stopped": 0}) | {"daemon_stopped": daemon_stopped}
 
 
+def _invalid(reason: str, fix: str) -> RealmError:
+    return RealmError(errors.SCHEMA_INVALID, reason, fix)
+
+
 def _parameters(
     argv: Sequence[StrPath], cwd: StrPath, env: Mapping[str, str] | None, timeout: float | None
 ) -> dict[str, Any]:
     if isinstance(argv, str | bytes):
-        raise RealmError(
-            errors.SCHEMA_INVALID,
+        raise _invalid(
             "argv is one string, not a list of arguments",
             'pass a list, such as ["ls", "-l"] or ["sh", "-c", text]',
         )
     try:
         return parameters(list(map(os.fsdecode, argv)), os.fsdecode(cwd), env, timeout)
     except TypeError:
-        raise RealmError(
-            errors.SCHEMA_INVALID,
+        raise _invalid(
             "argv or cwd holds something that is neither a string nor a path",
             "convert it with str()",
         ) from None

@@ -50,13 +50,16 @@ class Caller:
         self.workspace = workspaces.locate(path, self.folders)
         package = os.path.dirname(folders.__file__)
         code = (sys.prefix, sys.base_prefix, sys.executable, package)
+        found_from = self.folder() if path is None else self.workspace
+        alias = os.path.normpath(os.path.join(self.env.get("PWD", "/"), path or ""))
         self.introduction = {
             "workspace": portable(self.workspace),
             "env": {portable(name): portable(value) for name, value in self.env.items()},
             "umask": _umask(),
             "code": tuple(map(portable, code)),
             "search_path": () if embedded else tuple(map(portable, sys.path)),
-            "found_from": portable(self.folder() if path is None else self.workspace),
+            "found_from": portable(found_from),
+            "alias": None if alias in (found_from, "/") else portable(alias),
             "may_start": may_start,
         }
 

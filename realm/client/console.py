@@ -22,6 +22,7 @@ class GuardedFeed(Feed):
 
     def __init__(self, loop: Loop, tty: int, sink: int, may_read: Callable[[], bool]) -> None:
         self._may_read = may_read
+        self.last_keys = b""
         super().__init__(loop, tty, sink)
 
     def read(self) -> None:
@@ -30,6 +31,10 @@ class GuardedFeed(Feed):
         else:
             self.pause()
             self.loop.later(_RETRY_SECONDS, self.listen)
+
+    def write(self) -> None:
+        self.last_keys = bytes(self.pending) or self.last_keys
+        super().write()
 
 
 class Console:

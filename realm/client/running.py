@@ -106,6 +106,9 @@ class Running:
         self._drains.append(drain)
         drain.attach(self.loop, reader)
 
+    def lend(self, name: str, fd: int) -> None:
+        self._lent[name] = fd
+
     def input(self, name: str) -> int:
         """The descriptor to write that stream to. The caller closes it."""
         self._lent[name], writer = os.pipe()

@@ -23,6 +23,7 @@ from realm.streams import (
 _PAGE = 4096
 # A command that has read this much is a reader, and gets the rest at full speed.
 _POLITE_BYTES = 1 << 18
+_COPY_BYTES = 4 << 20
 _SPLICE_F_NONBLOCK = 2
 
 
@@ -61,6 +62,29 @@ class Output(Drain):
             except OSError:
                 self._may_splice = False
         self.move()
+
+
+class FileCopy:
+    """A copy of a small file on stdin, in which the command can seek as in the file itself."""
+
+    def __init__(self, source: int, data: bytes) -> None:
+        self._source = source
+        self.fd = os.memfd_create("stdin")
+        write_all(self.fd, data)
+        os.lseek(self.fd, os.lseek(source, 0, os.SEEK_CUR), os.SEEK_SET)
+
+    @classmethod
+    def of(cls, source: int) -> FileCopy | None:
+        size = os.fstat(source).st_size
+        try:
+            return cls(source, os.pread(source, size, 0)) if 0 < size <= _COPY_BYTES else None
+        except OSError:
+            return None
+
+    def close(self) -> None:
+        position = min(os.lseek(self.fd, 0, os.SEEK_CUR), os.fstat(self._source).st_size)
+        os.lseek(self._source, position, os.SEEK_SET)
+        os.close(self.fd)
 
 
 class PoliteFeed(Feed):

@@ -82,7 +82,7 @@ def _command(
             )
         if not os.path.isdir(cwd):
             raise RealmError(
-                errors.WORKSPACE_MISSING, f"there is no folder {cwd}", "make it, or choose another"
+                errors.SCHEMA_INVALID, f"there is no folder {cwd}", "make it, or choose another"
             )
     env = {**call.profile.env, "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")

@@ -1,6 +1,5 @@
 """A workspace's commands, in the foreground or not, and the output of those that nobody reads."""
 
-import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -115,7 +114,6 @@ class Job:
 
 class Jobs:
     def __init__(self) -> None:
-        self._ids = itertools.count(1)
         self.running: dict[int, Job] = {}
         self._finished: dict[int, Job] = {}
 
@@ -126,7 +124,8 @@ class Jobs:
                 f"a workspace runs at most {MAX_RUNNING} commands at once",
                 "wait for some to end, or end them with `realm kill`",
             )
-        job = Job(next(self._ids), argv, tag)
+        # As in a shell, numbers stay small: a finished foreground command gives its own back.
+        job = Job(max([0, *self.running, *self._finished]) + 1, argv, tag)
         self.running[job.id] = job
         return job
 

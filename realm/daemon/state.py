@@ -34,6 +34,7 @@ class Daemon:
         self._reaping = trio.StrictFIFOLock()
         self.recovered = trio.Event()
         self._unreported = Reaped()
+        self._first_visit = True
 
     @contextmanager
     def visit(self, path: str) -> Iterator[Workspace]:
@@ -45,6 +46,7 @@ class Daemon:
             yield workspace
         finally:
             workspace.visitors -= 1
+            self._first_visit = False
             self._last_used = trio.current_time()
 
     @property
@@ -90,10 +92,11 @@ class Daemon:
         self.recovered.set()
 
     async def reap(self, always: list[Target]) -> Reaped:
-        """Reap now. The counts include what the daemon's start removed, the first time."""
+        """Reap now. If this call started the daemon, the counts include what that removed."""
         await self.recovered.wait()
         now = await self._reap(always)
-        before, self._unreported = self._unreported, Reaped()
+        before = self._unreported if self._first_visit else Reaped()
+        self._unreported = Reaped()
         return Reaped(
             now.sandboxes_removed + before.sandboxes_removed,
             now.records_deleted + before.records_deleted,

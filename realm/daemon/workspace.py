@@ -17,7 +17,7 @@ from realm.kernel.session import Session
 from realm.kernel.stack import Blueprint, require
 from realm.kernel.states import State, Status
 from realm.policy import environment, profile, work_trees, workspaces
-from realm.policy.profile import Profile
+from realm.policy.profile import Asker, Profile
 from realm.policy.selection import target_of
 from realm.ports import Refreshable
 
@@ -31,20 +31,17 @@ class Caller:
     workspace: str
     env: Mapping[str, str]
     umask: int
-    #: Where this caller's copy of Realm is installed, and where it imports from.
     code: tuple[str, ...]
     search_path: tuple[str, ...]
     #: The folder from which the search for the workspace began.
     found_from: str
     may_start: bool
-    policy_key: object = field(init=False)
+    alias: str | None
+    asker: Asker = field(init=False)
 
     def __post_init__(self) -> None:
-        self.policy_key = (
-            frozenset(environment.relevant(self.env).items()),
-            self.code,
-            self.search_path,
-        )
+        env = frozenset(environment.relevant(self.env).items())
+        self.asker = Asker(env, self.code, self.search_path, self.alias)
 
     @property
     def folders(self) -> Folders:
@@ -57,7 +54,7 @@ class Workspace:
         self.session = session
         self.jobs = Jobs()
         self.visitors = 0
-        self._profiles: dict[object, Profile] = {}
+        self._profiles: dict[Asker, Profile] = {}
         self._building = trio.Lock()
         # The folder and the profile that the sandbox started with, and the latest in force.
         self._folder: os.stat_result | None = None
@@ -70,20 +67,19 @@ class Workspace:
             self.jobs.lose(status)
 
     async def profile(self, caller: Caller) -> Profile:
-        known = self._profiles.get(caller.policy_key)
+        known = self._profiles.get(caller.asker)
         if known and known.witness.holds():
             return known
         async with self._building:
             # Of many callers who arrive together, one does the work.
-            latest = self._profiles.get(caller.policy_key)
+            latest = self._profiles.get(caller.asker)
             if latest and latest is not known and latest.witness.holds():
                 return latest
-            env = environment.relevant(caller.env)
-            build = partial(profile.build, self.path, env, caller.code, caller.search_path)
+            build = partial(profile.build, self.path, caller.asker)
             built = await trio.to_thread.run_sync(build, abandon_on_cancel=True)
             if len(self._profiles) >= _KEPT_PROFILES:
                 self._profiles.clear()
-            self._profiles[caller.policy_key] = built
+            self._profiles[caller.asker] = built
             return built
 
     async def admit(self, caller: Caller, mutation: Mutation) -> tuple[Profile, str | None]:

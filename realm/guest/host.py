@@ -1,5 +1,6 @@
 """The host's end of the guest: a `Sandbox` for any driver that can hand over a Unix socket."""
 
+import signal
 import socket
 from contextlib import suppress
 
@@ -108,6 +109,7 @@ class _GuestProcess(Process):
         self._worker: AsyncChannel | None = worker
         self._terminal = command.terminal
         self._said_more = False
+        self._exited = False
         self._empty = False
 
     async def _report(self, *expected: int) -> tuple[int, int]:
@@ -130,13 +132,14 @@ class _GuestProcess(Process):
 
     async def wait(self) -> Exit:
         kind, status = await self._report(protocol.EXITED, protocol.LINGERING, protocol.KILLED)
+        self._exited = True
         return Exit(status, lingering=kind == protocol.LINGERING)
 
     async def wait_for_all(self) -> None:
         await self._report(protocol.EMPTY)
 
     def signal(self, number: int) -> None:
-        self._tell(protocol.SIGNAL, number)
+        self._tell(protocol.SIGNAL, int(number))
 
     def resize(self, rows: int, columns: int) -> None:
         self._tell(protocol.RESIZE, rows, columns)
@@ -149,13 +152,18 @@ class _GuestProcess(Process):
                 self._worker.send_some(pack(message))
 
     async def end(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is None:
+        if (worker := self._worker) is None:
             return
         try:
+            if self._terminal and not self._exited:
+                # While its terminal is still there, so that it can restore the screen.
+                self.signal(signal.SIGTERM)
+                with trio.move_on_after(protocol.GRACE), suppress(RealmError):
+                    await self.wait()
             if not self._empty:
                 await self._hang_up(worker)
         finally:
+            self._worker = None
             self._sandbox.release(worker, reusable=self._empty and not self._terminal)
 
     async def _hang_up(self, worker: AsyncChannel) -> None:

@@ -63,9 +63,9 @@ class Worker:
         if terminal:
             from realm.guest.terminal import Terminal
 
-            self._terminal = Terminal(
-                self._loop, fds.pop("keys"), fds.pop("screen"), lambda: self._report(protocol.RAW)
-            )
+            # With the terminal as its stdin, the command has the keyboard from the start.
+            on_raw = (lambda: self._report(protocol.RAW)) if "stdin" in fds else None
+            self._terminal = Terminal(self._loop, fds.pop("keys"), fds.pop("screen"), on_raw)
             self._terminal.set_up(*terminal)
             default = self._terminal.slave
         stdio = [fds.get(name, default) for name in ("stdin", "stdout", "stderr")]
@@ -157,7 +157,12 @@ def _explain(error: OSError, program: str, stderr: int) -> int:
         return _complain(stderr, f"{program}: {error.strerror}", 126)
     if "/" in program and os.path.exists(program):
         return _complain(stderr, f"{program}: its interpreter is not in the sandbox", 127)
-    return _complain(stderr, f"{program}: command not found in the sandbox", 127)
+    hint = ""
+    if "=" in program.partition(" ")[0]:
+        hint = "; set a variable with `realm run -e NAME=VALUE`"
+    elif " " in program:
+        hint = "; run a line of shell with `realm run -- sh -c '…'`"
+    return _complain(stderr, f"{program}: command not found in the sandbox{hint}", 127)
 
 
 def _complain(stderr: int, text: str, status: int) -> int:

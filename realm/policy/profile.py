@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from realm.folders import Folders, make_private, within
 from realm.kernel import atomic
 from realm.policy import (
     environment,
+    git_folders,
     git_identity,
     hard_links,
     inside,
@@ -22,6 +23,18 @@ from realm.policy.settings import Settings, files, load, workspace_folder
 from realm.policy.toolchains import Survey
 from realm.policy.witness import Witness
 from realm.ports import Capability, Mount, SandboxSpec
+
+
+@dataclass(frozen=True)
+class Asker:
+    """All of a caller that policy depends on."""
+
+    env: frozenset[tuple[str, str]]
+    #: Where the caller's own copy of Realm is installed, and where it imports from.
+    code: tuple[str, ...]
+    search_path: tuple[str, ...]
+    #: The path by which the caller knows its folder, if that goes through a symlink.
+    alias: str | None
 
 
 @dataclass(frozen=True)
@@ -53,15 +66,14 @@ class Profile:
                 atomic.write(path, data, durable=False)
 
 
-def build(
-    workspace: str, env: Mapping[str, str], code: Sequence[str], search_path: Sequence[str]
-) -> Profile:
-    """`code` and `search_path` are those of the caller's own copy of Realm. Reads the disk."""
-    folders, witness = Folders(dict(env)), Witness()
+def build(workspace: str, asker: Asker) -> Profile:
+    """Reads the disk, so keep it off the event loop."""
+    env, code = dict(asker.env), asker.code
+    folders, witness = Folders(env), Witness()
     workspaces.check(workspace, folders)
     loaded = load(files(folders, workspace), witness)
     selection = select(loaded)
-    imports = [*sys.path, *search_path]
+    imports = [*sys.path, *asker.search_path]
     protected = installation.protected(workspace, [*installation.own_roots(), *code], imports)
     hard_links.separate([*imports, *map(os.path.dirname, code)])
     for path in protected:
@@ -75,6 +87,8 @@ def build(
         survey = Survey(workspace, env, folders, witness)
         survey.add_path()
         survey.add_python(os.path.realpath(sys.executable))
+        if asker.alias:
+            survey.add_alias(asker.alias)
         tools = survey.variables
         witness.note("/etc/ld.so.cache")
         etc = inside.etc_files() | git_identity.files(workspace, env, folders, witness)
@@ -84,6 +98,8 @@ def build(
             Mount("read", inside.ETC, str(kept / "etc")),
             *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in etc),
         ]
+    if shared := git_folders.shared_folder(workspace, folders):
+        mounts.append(Mount("write", shared, shared))
     shown = tuple(m for m in system.arrange(mounts) if not within(m.target, workspace))
     return Profile(
         settings=loaded.settings,

@@ -51,6 +51,6 @@ def arrange(wanted: Iterable[Mount]) -> tuple[Mount, ...]:
         path = PurePath(mount.target)
         above = next((kept[place] for place in (path, *path.parents) if place in kept), None)
         shown = above is not None and above.kind != "hide"
-        if path not in kept and shown == (mount.kind == "hide"):
+        if path not in kept and (mount.kind == "write" or shown == (mount.kind == "hide")):
             kept[path] = mount
     return tuple(kept.values())

@@ -72,6 +72,12 @@ class Survey:
             self._add_installation(prefix, plausible=True)
             self._show(real)
 
+    def add_alias(self, path: str) -> None:
+        """Show the symlinks by which `path` leads into the workspace."""
+        links, real = trace(path)
+        if within(real, self._workspace):
+            self._add_links(links)
+
     def _add_venv(self, folder: str) -> None:
         self._witness.note(python := os.path.join(folder, "bin/python"))
         if os.path.exists(python):

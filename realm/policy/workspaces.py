@@ -81,6 +81,8 @@ def _objection(workspace: str, folders: Folders) -> str | None:
         within(workspace, path) for path in _KERNELS
     ):
         return "it is a system folder"
+    if not os.access(workspace, os.R_OK | os.X_OK) or not os.stat(workspace).st_mode & 0o111:
+        return "its permissions do not let you in"
     for path, what in reversed(private_folders(folders).items()):
         if within(path, workspace):
             return f"it {'is' if path == workspace else 'holds'} {what}"

@@ -60,10 +60,12 @@ def test_an_exception_in_the_caller_ends_the_command_and_not_the_box(box):
         (["true"], {"env": {"A": object()}}, "SCHEMA_INVALID"),
         (["true"], {"timeout": -1}, "SCHEMA_INVALID"),
         (["true"], {"cwd": ".."}, "PATH_ESCAPE"),
-        (["true"], {"cwd": "absent"}, "WORKSPACE_MISSING"),
+        (["true"], {"cwd": "absent"}, "SCHEMA_INVALID"),
+        (["true"], {"input": 5}, "SCHEMA_INVALID"),
+        (["true"], {"max_output": -1}, "SCHEMA_INVALID"),
         (["echo", "x" * 20_000_000], {}, "LIMIT_EXCEEDED"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_request_is_a_coded_error(box, argv, options, code):
     with pytest.raises(realm.RealmError) as error:

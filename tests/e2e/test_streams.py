@@ -134,3 +134,15 @@ def test_stopping_the_client_stops_the_command(user):
     eventually(lambda: state() == "T")
     running.send_signal(signal.SIGCONT)
     assert eventually(lambda: state() == "S")
+
+
+def test_a_file_on_stdin_can_be_read_in_part_but_not_written(user):
+    script = """seq 3 >../f; ("$@" run -- sh -c 'head -n1; echo x >>/dev/stdin'; cat) <../f"""
+    assert user.host(script).stdout.split()[:3] == ["1", "2", "3"]
+    assert (user.project.parent / "f").read_text() == "1\n2\n3\n"
+
+
+def test_a_workspace_entered_through_a_symlink_has_that_path_too(user):
+    user.out("echo seen >f")
+    (user.home / "link").symlink_to("code")
+    assert user.host('cd ~/link/project; "$@" run -- cat "$PWD/f"').stdout == "seen\n"

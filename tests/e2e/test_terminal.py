@@ -116,3 +116,23 @@ def test_the_terminal_is_restored_when_the_daemon_dies(user, shell):
     user.host(f"kill -9 {user.json('status')['daemon_pid']}")
     shell.expect("DAEMON_DIED")
     assert shell.in_line_mode()
+
+
+@pytest.mark.parametrize("redirect", ["", "</dev/null", "| cat"])
+def test_ctrl_c_stops_the_script_that_called_realm(user, shell, redirect):
+    put(user.project / "job", f"realm run -- sh -c 'echo up; exec sleep 99' {redirect}; touch on")
+    shell.type("bash job", "up")
+    shell.sendintr()
+    shell.expect("host> ")
+    assert not (user.project / "on").exists()
+
+
+def test_a_prompt_on_dev_tty_is_answered_despite_a_pipe(shell):
+    shell.sendline("echo | realm run -- sh -c 'read x </dev/tty; echo got-$x'")
+    eventually(lambda: not shell.in_line_mode())
+    shell.type("this", "got-this")
+
+
+def test_a_command_that_times_out_can_still_restore_the_screen(user, shell):
+    put(user.project / "app", "trap 'echo restored; exit' TERM; sleep 99 & wait")
+    shell.type("realm run --timeout 1 -- sh app", "restored")

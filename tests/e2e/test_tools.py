@@ -130,3 +130,28 @@ def test_pyenv_shims_choose_the_same_python(user):
     shim = subprocess.check_output(["pyenv", "root"], env=env, text=True).strip() + "/shims"
     env["PATH"] = f"{shim}:{env['PATH']}"
     assert user.out("python3 -V", env=env) == user.host("python3 -V", env=env).stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("make", "where"),
+    [
+        ("git worktree add -q ../linked", "../linked"),
+        ("git -c protocol.file.allow=always submodule -q add ./ sub", "sub"),
+    ],
+)
+def test_git_commits_in_a_linked_worktree_and_a_submodule(user, make, where):
+    put(user.home / ".gitconfig", "[user]\nname = Test User\nemail = user@example.com\n")
+    user.host(f"git init -q; touch top; git add top; git commit -qm one; {make}", check=True)
+    user.out("touch f; git add f; git commit -qm inside", cwd=user.project / where)
+    assert user.host("git log -1 --format=%s", cwd=user.project / where).stdout == "inside\n"
+    assert user.sh(f"test -e {user.project}/top", cwd=user.project / where).returncode == 1
+
+
+@pytest.mark.parametrize("target", ["other/.git", "other/.git/worktrees/linked", "other"])
+def test_a_git_file_cannot_get_another_repository_mounted(user, target):
+    commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m one"
+    user.host(
+        f"git init -q ../other; cd ../other; {commit}; git worktree add ../linked", check=True
+    )
+    put(user.project / ".git", f"gitdir: ../{target}\n")
+    assert user.out("ls ..") == "project"
