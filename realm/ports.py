@@ -7,7 +7,7 @@ failure that you can explain; anything else becomes `DRIVER_FAILED` and goes to 
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -42,7 +42,8 @@ class Context:
     owner: str
     #: A private folder for the plugin's own files, `runtime/` in the state folder.
     folder: Path
-    #: The caller's `PATH`, `HOME` and XDG variables, and those in `Plugin.variables`.
+    #: The caller's `PATH`, `HOME` and XDG variables, and those in `Plugin.variables`. `PATH` is
+    #: without the folders that a sandbox can write, so what is found there may run on the host.
     env: Mapping[str, str]
     #: Where an earlier daemon reached this driver; empty unless cleaning up after one.
     endpoint: str = ""
@@ -131,7 +132,7 @@ class Process(ABC):
 
 # Sandboxes
 
-#: `host-tools`: shows `SandboxSpec.mounts`, so commands get the caller's PATH.
+#: `host-tools`: wants the host's system and the caller's toolchains in `SandboxSpec.mounts`.
 #: `protect-paths`: keeps `SandboxSpec.protected` read-only.
 #: `terminal`: honours `Command.terminal`.
 Capability = Literal["host-tools", "protect-paths", "terminal"]
@@ -162,18 +163,21 @@ class Needs:
 class SandboxSpec:
     #: Writable, and at the same path inside wherever the driver can do that.
     workspace: Path
-    #: The host folder that is this workspace's private, lasting home.
+    #: The host folder that is this workspace's lasting home. Show it at `policy.inside.HOME`.
     home: Path
-    #: The host's system folders and the caller's toolchains.
+    #: What else to show: git's settings and shared folder, and with `host-tools` much more.
     mounts: tuple[Mount, ...] = ()
     #: Paths in the workspace that must not be written, moved or removed from inside.
     protected: tuple[str, ...] = ()
+    #: The variables that commands get, for a runtime to start with.
+    env: Mapping[str, str] = field(default_factory=dict)
     needs: Needs = Needs()
 
 
 class Sandbox(ABC):
     #: The driver's own name for it, kept in the session's record.
     id: str
+    spec: SandboxSpec
 
     @abstractmethod
     async def spawn(self, command: Command) -> Process:
@@ -195,7 +199,8 @@ class Refreshable(Protocol):
 class SandboxDriver(Plugin):
     """Entry-point group `realm.sandboxes`."""
 
-    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+    #: `__init__` may narrow these to suit the settings.
+    capabilities: frozenset[Capability] = frozenset()
 
     @property
     def endpoint(self) -> str:
@@ -222,6 +227,8 @@ class SandboxDriver(Plugin):
 class Runtime(Plugin):
     """Entry-point group `realm.runtimes`: a layer in the sandbox that commands go through."""
 
+    #: Whether `spawn` honours `Command.terminal`.
+    terminal: ClassVar[bool] = False
     #: The code to report after five failures in a row.
     crash_loop: ClassVar[Code]
 

@@ -1,24 +1,22 @@
 """The `bwrap` entry point: probe, create, list and remove."""
 
 import os
-import stat
 from contextlib import suppress
-from pathlib import Path
 
 import trio
 
-from realm.kernel.errors import WORKSPACE_REFUSED
+from realm.guest import seccomp
+from realm.guest.local import kill, require_writable
 from realm.ports import (
     AbsolutePath,
     Context,
     Model,
-    RealmError,
     Sandbox,
     SandboxDriver,
     SandboxSpec,
 )
-from realm_bwrap import diagnosis, marks, seccomp
-from realm_bwrap.sandbox import BwrapSandbox, kill
+from realm_bwrap import diagnosis, marks
+from realm_bwrap.sandbox import BwrapSandbox
 
 
 class BwrapSettings(Model):
@@ -45,10 +43,10 @@ class BwrapDriver(SandboxDriver):
     async def create(self, session: str, spec: SandboxSpec) -> Sandbox:
         async with self._creating:
             if session not in self._sandboxes:
-                _refuse_anothers_folder(spec.workspace)
-                sandbox = BwrapSandbox(marks.mark(self.context.owner, session))
+                require_writable(spec.workspace)
+                sandbox = BwrapSandbox(marks.mark(self.context.owner, session), spec)
                 try:
-                    await sandbox.start(self.program(), spec)
+                    await sandbox.start(self.program())
                 except BaseException:
                     with trio.move_on_after(5, shield=True):
                         await sandbox.destroy()
@@ -76,14 +74,3 @@ class BwrapDriver(SandboxDriver):
                 await kill(pidfd)
         finally:
             os.close(pidfd)
-
-
-def _refuse_anothers_folder(workspace: Path) -> None:
-    found = workspace.stat()
-    if os.geteuid() == 0 and found.st_uid != 0 and not found.st_mode & stat.S_IWOTH:
-        raise RealmError(
-            WORKSPACE_REFUSED,
-            f"{workspace} belongs to user {found.st_uid}, and in a sandbox root has no special "
-            "rights to write there",
-            "run Realm as that user",
-        )

@@ -2,21 +2,20 @@
 
 import logging
 import os
-import signal
 import socket
 import struct
 import subprocess
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO
 
 import trio
 
-from realm.guest import mounts
-from realm.guest.host import GuestSandbox
+from realm.guest import seccomp
 from realm.guest.launch import guest_argv
+from realm.guest.local import LocalSandbox, sealing
 from realm.policy.inside import account
 from realm.ports import SandboxSpec
-from realm_bwrap import arguments, diagnosis, seccomp
+from realm_bwrap import arguments, diagnosis
 
 log = logging.getLogger(__name__)
 
@@ -28,36 +27,19 @@ def _in_memory(data: bytes) -> IO[bytes]:
     return file
 
 
-async def kill(pidfd: int) -> None:
-    """Kill a process and wait until it is gone."""
-    with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-    await trio.lowlevel.wait_readable(pidfd)
-
-
-class BwrapSandbox(GuestSandbox):
-    def __init__(self, name: str) -> None:
+class BwrapSandbox(LocalSandbox):
+    def __init__(self, name: str, spec: SandboxSpec) -> None:
         self._socket, self._theirs = socket.socketpair()
         # The guest's first message then tells its pid as the host sees it.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        super().__init__(name, self._socket)
+        super().__init__(name, spec, self._socket)
         self._bwrap: subprocess.Popen[bytes] | None = None
-        self._pid = 0
-        self._pidfd: int | None = None
-        self._namespace: int | None = None
-        self._refreshing = trio.Lock()
 
-    async def start(self, program: str, spec: SandboxSpec) -> None:
-        async with AsyncExitStack() as stack:
-            seal = None
-            if account().host_root:
-                # Root owns the host's device nodes, so it could chmod them without capabilities.
-                seal = await stack.enter_async_context(mounts.helper())
-            self._launch(program, spec)
+    async def start(self, program: str) -> None:
+        async with sealing() as started:
+            self._launch(program, self.spec)
             await self._meet_guest(program)
-            if seal:
-                assert self._namespace is not None
-                await seal(self._namespace, [("seal", path, "") for path in arguments.DEVICES])
+            started.append(self)
 
     def _launch(self, program: str, spec: SandboxSpec) -> None:
         with ExitStack() as stack:
@@ -86,9 +68,7 @@ class BwrapSandbox(GuestSandbox):
             stderr = await self._stderr()
             log.error("bubblewrap did not start: %s", stderr)
             raise diagnosis.explain(stderr, program)
-        self._pid = struct.unpack("iII", credentials[0][2])[0]
-        self._pidfd = os.pidfd_open(self._pid)
-        self._namespace = os.open(f"/proc/{self._pid}/ns/mnt", os.O_RDONLY)
+        self.attach(struct.unpack("iII", credentials[0][2])[0])
 
     async def _stderr(self) -> str:
         assert self._bwrap and self._bwrap.stderr
@@ -99,25 +79,11 @@ class BwrapSandbox(GuestSandbox):
                     said += more
         return said.decode(errors="replace")
 
-    async def refresh(self, spec: SandboxSpec) -> None:
-        async with self._refreshing:
-            if changes := await trio.to_thread.run_sync(mounts.missing, self._pid, spec):
-                async with mounts.helper() as apply:
-                    assert self._namespace is not None
-                    await apply(self._namespace, changes)
-
     async def destroy(self) -> None:
-        self.close()
         self._theirs.close()
-        if self._pidfd is not None:
-            # The first process is gone only once all others in its namespace are.
-            await kill(self._pidfd)
+        await super().destroy()
         if self._bwrap:
             self._bwrap.kill()
             await trio.to_thread.run_sync(self._bwrap.wait, abandon_on_cancel=True)
             assert self._bwrap.stderr
             self._bwrap.stderr.close()
-        for fd in (self._pidfd, self._namespace):
-            if fd is not None:
-                os.close(fd)
-        self._bwrap = self._pidfd = self._namespace = None

@@ -54,6 +54,9 @@ class Attached:
     def run(self, params: dict[str, Any]) -> dict[str, Any]:
         params["tag"] = self._tag
         ttys = [fd for fd in (1, 2, 0) if os.isatty(fd)]
+        # Asked first, while Ctrl-C can still end a slow start.
+        if ttys and not self._running.connection.call("up")["terminal"]:
+            ttys = []
         # In a pipeline the keyboard may be meant for a pager at its end.
         piped = stat.S_ISFIFO(mode := os.fstat(1).st_mode) or stat.S_ISSOCK(mode)
         interactive = 0 in ttys and not piped
@@ -83,7 +86,8 @@ class Attached:
 
     def _join_stdin(self) -> None:
         found, loop = os.fstat(0), self._running.loop
-        if is_null(found) and not self._console:
+        # Drivers that have no terminal also wait for the end of input, so they get none from one.
+        if not self._console and (is_null(found) or os.isatty(0)):
             return
         if stat.S_ISREG(found.st_mode) and (copy := FileCopy.of(0)):
             self._running.lend("stdin", os.dup(copy.fd))
@@ -110,8 +114,6 @@ class Attached:
     def _open_console(self, params: dict[str, Any], ttys: list[int], interactive: bool) -> None:
         from realm.client.console import Console
 
-        # First, while Ctrl-C can still end a slow start.
-        self._running.connection.call("up")
         console = self._console = Console(min(ttys))
         params["terminal"] = (*console.size(), console.line_modes())
         self._running.output(Drain(lambda data: console.show(ttys[0], data)), "screen")

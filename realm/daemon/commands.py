@@ -84,7 +84,7 @@ def _command(
             raise RealmError(
                 errors.SCHEMA_INVALID, f"there is no folder {cwd}", "make it, or choose another"
             )
-    env = {**call.profile.env, "PWD": cwd, **(params.env or {})}
+    env = {**call.profile.spec.env, "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
     return Command(params.argv, cwd, env, *stdio, terminal, call.caller.umask)
 

@@ -14,7 +14,9 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
     place = call.place
     now, stack, started = place.session.machine.status, place.session.stack, place.started
     if stack and started:
+        driver, runtime = stack.blueprint.driver, stack.blueprint.runtime
         report = shape.unbound(place.path, started.settings) | {
+            "terminal": runtime.terminal if runtime else "terminal" in driver.capabilities,
             "session": stack.session,
             "read_only": list(started.spec.protected),
             "peer": dict(call.bridge.snapshot()) if call.bridge else None,

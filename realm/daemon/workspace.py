@@ -112,8 +112,9 @@ class Workspace:
 
     def _draw(self, caller: Caller, current: Profile) -> Blueprint:
         chosen, folders = current.selection, caller.folders
-        driver = chosen.driver.make(folders, caller.env)
+        # First, since that is what marks this folder as one whose programs are not to be trusted.
         current.write_files()
+        driver = chosen.driver.make(folders, caller.env)
         work_trees.remember(self.path, folders)
         self._folder = os.stat(self.path)
         self.started = self._in_force = current

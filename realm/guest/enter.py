@@ -20,10 +20,11 @@ CLONE_NEWNS = 0x20000
 AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000
 AT_RECURSIVE = 0x8000
+STATX_MNT_ID = 0x1000
 OPEN_TREE_CLONE = 1
 MOVE_MOUNT_F_EMPTY_PATH = 0x4
 MOVE_MOUNT_T_EMPTY_PATH = 0x40
-MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
 MS_REMOUNT, MS_BIND, MS_PRIVATE = 0x20, 0x1000, 0x40000
 MNT_DETACH, UMOUNT_NOFOLLOW = 2, 8
 # The same on every architecture.
@@ -54,9 +55,15 @@ def _open(name: str, folder: int | None = None, flags: int = 0) -> int:
     return os.open(name, os.O_PATH | os.O_NOFOLLOW | flags, dir_fd=folder)
 
 
+def _mount_id(fd: int) -> int:
+    statx = (ctypes.c_uint64 * 32)()
+    call("statx", fd, b"", AT_EMPTY_PATH, STATX_MNT_ID, statx)
+    return int(statx[18])
+
+
 def _writable(folder: int) -> int:
     """A way to add entries to a folder of the sandbox's own root, which stays read-only inside."""
-    if os.fstat(folder).st_dev != os.stat("/").st_dev:
+    if _mount_id(folder) != _mount_id(_open("/")):
         return folder
     tree = _clone(folder)
     _set_flags(tree, 0, MS_RDONLY, 0)
@@ -116,7 +123,9 @@ def _apply(namespace: int, changes: list[tuple[str, str, str]]) -> None:
         elif kind == "link":
             _link(source, target)
         elif kind == "seal":
-            flags = MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID
+            # The flags that it has may be locked, so they stay.
+            kept = os.statvfs(target).f_flag & (MS_NODEV | MS_NOEXEC)
+            flags = MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | kept
             call("mount", None, os.fsencode(target), None, flags, None)
         else:
             folder, name = _parent(target)

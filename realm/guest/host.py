@@ -10,7 +10,7 @@ from realm.async_wire import AsyncChannel
 from realm.guest import protocol
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.ports import Command, Exit, Process, Sandbox
+from realm.ports import Command, Exit, Process, Sandbox, SandboxSpec
 from realm.wire import pack
 
 _IDLE_WORKERS = 8
@@ -18,8 +18,9 @@ _END_SECONDS = protocol.GRACE + 4
 
 
 class GuestSandbox(Sandbox):
-    def __init__(self, id: str, control: socket.socket) -> None:
+    def __init__(self, id: str, spec: SandboxSpec, control: socket.socket) -> None:
         self.id = id
+        self.spec = spec
         control.setblocking(False)
         self._control = AsyncChannel(control)
         self._sending = trio.Lock()

@@ -120,7 +120,7 @@ class Init:
 
 
 def main() -> None:
-    """The first argument is the control socket: a descriptor's number, or a path to connect to."""
+    """Takes the control socket, as a descriptor's number or a path, and maybe a seccomp filter."""
     where = sys.argv[1]
     if where.isdigit():
         control = _socket.socket(fileno=int(where))
@@ -130,5 +130,8 @@ def main() -> None:
     os.set_inheritable(control.fileno(), False)
     # Commands run as the same user; this keeps them from tracing the guest or taking its sockets.
     linux.call("prctl", linux.PR_SET_DUMPABLE, 0, 0, 0, 0)
+    for path in sys.argv[2:]:
+        with open(path, "rb") as program:
+            linux.install_filter(program.read())
     linux.rename_process(b"realm-guest")
     Init(Channel(control)).serve()

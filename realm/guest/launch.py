@@ -1,10 +1,11 @@
-"""How a driver starts the guest, and Realm's helpers, on the Python that runs Realm."""
+"""What a driver needs to start a sandbox: its mounts, and the guest's command."""
 
 import os
 import sys
 
 import realm
-from realm.ports import Mount
+from realm.policy.inside import HOME
+from realm.ports import Mount, SandboxSpec
 
 PACKAGE = os.path.dirname(os.path.realpath(realm.__file__))
 PYTHON = os.path.realpath(sys.executable)
@@ -14,12 +15,23 @@ _LIBRARY_INSIDE = "/run/realm/lib"
 GUEST_MOUNT = Mount("read", f"{_LIBRARY_INSIDE}/realm", PACKAGE)
 
 
+def all_mounts(spec: SandboxSpec, *more: Mount) -> list[Mount]:
+    """Everything that a sandbox of `spec` shows, parents first."""
+    own = (Mount("write", HOME, str(spec.home)), Mount("write", *[str(spec.workspace)] * 2))
+    mounts = [*spec.mounts, *spec.needs.mounts, *own, *more]
+    return sorted(mounts, key=lambda mount: mount.target.split("/"))
+
+
 def python_argv(module: str, library: str = os.path.dirname(PACKAGE)) -> list[str]:
     """Run a module's `main` with no site packages and nothing from the environment."""
     code = f"import sys; sys.path.append({library!a}); from {module} import main; main()"
     return [PYTHON, "-I", "-S", "-B", "-X", "utf8", "-c", code]
 
 
-def guest_argv(control: int | str) -> list[str]:
-    """The command for process 1. `control` is an inherited socket, or the path of one."""
-    return [*python_argv("realm.guest.init", _LIBRARY_INSIDE), str(control)]
+def guest_argv(control: int | str, *filters: str, python: str = PYTHON) -> list[str]:
+    """The command for process 1.
+
+    `control` is an inherited socket, or the path of one. `filters` are files that hold
+    `seccomp.program()`, for a driver that cannot install it by itself.
+    """
+    return [python, *python_argv("realm.guest.init", _LIBRARY_INSIDE)[1:], str(control), *filters]

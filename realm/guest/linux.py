@@ -8,7 +8,9 @@ import os
 
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
+PR_SET_SECCOMP = 22
 PR_SET_CHILD_SUBREAPER = 36
+SECCOMP_MODE_FILTER = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -19,6 +21,14 @@ def call(name: str, *args: object) -> int:
     if result < 0:
         raise OSError(number := ctypes.get_errno(), f"{name}: {os.strerror(number)}")
     return result
+
+
+class _SockFprog(ctypes.Structure):
+    _fields_ = (("len", ctypes.c_ushort), ("filter", ctypes.c_char_p))
+
+
+def install_filter(bpf: bytes) -> None:
+    call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.byref(_SockFprog(len(bpf) // 8, bpf)))
 
 
 def stat_fields(pid: int | str) -> list[bytes]:

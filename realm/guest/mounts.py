@@ -16,8 +16,10 @@ from realm.kernel.errors import RealmError
 from realm.ports import Mount, SandboxSpec
 
 #: A kind, a target and a source. Beside the kinds of `Mount` there are `protect` (read-only in
-#: place), `pin` (cannot be renamed) and `seal` (a device whose mode cannot be changed).
+#: place), `pin` (cannot be renamed) and `seal` (a mount made read-only as it is).
 Change = tuple[str, str, str]
+#: Takes a mount namespace's descriptor, and the changes to make there.
+Apply = Callable[[int, list[Change]], Awaitable[None]]
 
 
 def protections(workspace: Path, protected: Iterable[str]) -> list[Change]:
@@ -61,8 +63,8 @@ def missing(pid: int, spec: SandboxSpec) -> list[Change]:
 
 
 @asynccontextmanager
-async def helper() -> AsyncIterator[Callable[[int, list[Change]], Awaitable[None]]]:
-    """Start the helper. What this yields takes a mount namespace and changes, once."""
+async def helper() -> AsyncIterator[Apply]:
+    """Start the helper. What this yields may be called once."""
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     channel = AsyncChannel(ours)

@@ -36,7 +36,11 @@ def relevant(env: Mapping[str, str]) -> dict[str, str]:
 
 def for_commands(env: Mapping[str, str], tools: Mapping[str, str] | None) -> dict[str, str]:
     """A command's variables. `tools` is None if the sandbox does not show the host's tools."""
-    passed = {name: env[name] for name in _ALWAYS if name in env} | {"REALM_SANDBOX": "1"}
+    passed = {name: env[name] for name in _ALWAYS if name in env} | {
+        "REALM_SANDBOX": "1",
+        "HOME": inside.HOME,
+        "GIT_CONFIG_SYSTEM": f"{inside.ETC}/gitconfig",
+    }
     if tools is None:
         return passed
     user = inside.account().name
@@ -44,8 +48,6 @@ def for_commands(env: Mapping[str, str], tools: Mapping[str, str] | None) -> dic
         **passed,
         **{name: env[name] for name in _WITH_HOST_TOOLS if name in env},
         **tools,
-        "HOME": inside.HOME,
         "USER": user,
         "LOGNAME": user,
-        "GIT_CONFIG_SYSTEM": f"{inside.ETC}/gitconfig",
     }

@@ -42,8 +42,6 @@ class Profile:
     settings: Settings
     selection: Selection
     spec: SandboxSpec
-    #: The variables of every command.
-    env: Mapping[str, str]
     #: The sandbox's own files for /etc, and the host folder that holds them.
     etc: Mapping[str, bytes]
     etc_folder: Path
@@ -80,10 +78,10 @@ def build(workspace: str, asker: Asker) -> Profile:
         witness.note(path)
     kept = workspace_folder(folders, workspace)
 
-    mounts: list[Mount] = []
-    etc: dict[str, bytes] = {}
+    mounts = [Mount("read", inside.ETC, str(kept / "etc"))]
+    etc = inside.etc_files() | git_identity.files(workspace, env, folders, witness)
     tools = None
-    if "host-tools" in selection.driver.plugin.capabilities:
+    if "host-tools" in selection.driver.make(folders, env).capabilities:
         survey = Survey(workspace, env, folders, witness)
         survey.add_path()
         survey.add_python(os.path.realpath(sys.executable))
@@ -91,21 +89,19 @@ def build(workspace: str, asker: Asker) -> Profile:
             survey.add_alias(asker.alias)
         tools = survey.variables
         witness.note("/etc/ld.so.cache")
-        etc = inside.etc_files() | git_identity.files(workspace, env, folders, witness)
-        mounts = [
+        mounts += [
             *system.mounts(workspaces.private_folders(folders)),
             *survey.mounts,
-            Mount("read", inside.ETC, str(kept / "etc")),
             *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in etc),
         ]
     if shared := git_folders.shared_folder(workspace, folders):
         mounts.append(Mount("write", shared, shared))
     shown = tuple(m for m in system.arrange(mounts) if not within(m.target, workspace))
+    variables = environment.for_commands(env, tools)
     return Profile(
         settings=loaded.settings,
         selection=selection,
-        spec=SandboxSpec(Path(workspace), kept / "home", shown, protected),
-        env=environment.for_commands(env, tools),
+        spec=SandboxSpec(Path(workspace), kept / "home", shown, protected, variables),
         etc=etc,
         etc_folder=kept / "etc",
         witness=witness,

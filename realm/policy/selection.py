@@ -1,5 +1,6 @@
 """The driver, runtime and bridge that the settings choose, ready to be made."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from realm.kernel.errors import RealmError
 from realm.kernel.registry import Group
 from realm.kernel.store import Target, owner_of
 from realm.policy import environment
-from realm.policy.settings import Loaded, suggest
+from realm.policy.settings import Loaded, in_a_workspace, suggest
+from realm.policy.workspaces import trace
 from realm.ports import Bridge, Context, Model, Plugin, Runtime, SandboxDriver
 
 P = TypeVar("P", bound=Plugin)
@@ -24,11 +26,18 @@ GROUPS: dict[str, Group[Any]] = {
 _CONTEXT_VARIABLES = {"PATH", "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"}
 
 
+def _is_safe(entry: str, folders: Folders) -> bool:
+    links, real = trace(entry)
+    places = [real, *map(os.path.dirname, links)]
+    return os.path.isabs(entry) and not any(in_a_workspace(folders, place) for place in places)
+
+
 def context(
     folders: Folders, env: Mapping[str, str], more: tuple[str, ...] = (), endpoint: str = ""
 ) -> Context:
     given = {name: env[name] for name in sorted(_CONTEXT_VARIABLES.union(more)) if name in env}
-    given = {"PATH": environment.DEFAULT_PATH} | given
+    entries = given.get("PATH", environment.DEFAULT_PATH).split(":")
+    given["PATH"] = ":".join(entry for entry in entries if _is_safe(entry, folders))
     return Context(owner_of(Path(folders.state)), Path(folders.runtime), given, endpoint)
 
 

@@ -40,6 +40,11 @@ def workspace_folder(folders: Folders, workspace: str) -> Path:
     return Path(folders.state, "workspaces", name)
 
 
+def in_a_workspace(folders: Folders, path: str) -> bool:
+    """Whether a sandbox may ever have been able to write in the folder `path`."""
+    return any(workspace_folder(folders, str(up)).exists() for up in (path, *Path(path).parents))
+
+
 def files(folders: Folders, workspace: str) -> list[Path]:
     """The settings files, of which a later one wins."""
     return [Path(folders.config_file), workspace_folder(folders, workspace) / "config.toml"]

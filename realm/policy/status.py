@@ -24,6 +24,7 @@ def unbound(workspace: str, settings: Settings) -> dict[str, Any]:
         "driver": settings.driver,
         "runtime": settings.runtime,
         "bridge": settings.bridge,
+        "terminal": None,
         "peer": None,
         "jobs": 0,
         "read_only": [],

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from realm.folders import Folders, within
 from realm.policy import layouts
 from realm.policy.secrets import looks_secret
-from realm.policy.settings import workspace_folder
+from realm.policy.settings import in_a_workspace
 from realm.policy.system import is_system
 from realm.policy.witness import Witness
 from realm.policy.workspaces import private_folders, trace
@@ -34,8 +34,8 @@ class Survey:
         self._data = folders.xdg(dict(env), "XDG_DATA_HOME", ".local/share")
         self._private = [os.path.realpath(self._data), *private_folders(folders)]
         self._state = os.path.realpath(folders.state)
-        self._is_workspace = cache(
-            lambda path: path == workspace or workspace_folder(folders, path).exists()
+        self._in_a_workspace = cache(
+            lambda folder: within(folder, workspace) or in_a_workspace(folders, folder)
         )
         self._installations: set[str] = set()
         self.mounts: set[Mount] = set()
@@ -85,7 +85,7 @@ class Survey:
 
     def _planted(self, links: Iterable[str]) -> bool:
         """Whether a command in any workspace could have made one of these symlinks."""
-        return any(self._is_workspace(str(up)) for link in links for up in PurePath(link).parents)
+        return any(self._in_a_workspace(os.path.dirname(link)) for link in links)
 
     def _may_show(self, path: str) -> bool:
         return not (
@@ -121,8 +121,8 @@ class Survey:
 
     def _add_prefix_of(self, programs: str) -> bool:
         prefix = PurePath(programs).parent
-        in_project = any(
-            os.path.lexists(folder / ".git") or self._is_workspace(str(folder))
+        in_project = self._in_a_workspace(str(prefix)) or any(
+            os.path.lexists(folder / ".git")
             for folder in (prefix, *prefix.parents)
             if str(folder) not in self._private
         )

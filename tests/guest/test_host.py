@@ -15,7 +15,7 @@ from realm.ports import Command
 @pytest.fixture
 async def pair():
     ours, theirs = socket.socketpair()
-    sandbox = GuestSandbox("test", ours)
+    sandbox = GuestSandbox("test", None, ours)
     with theirs:
         theirs.setblocking(False)
         yield sandbox, AsyncChannel(theirs)
