@@ -1,6 +1,5 @@
 """bubblewrap's options for a sandbox, as a pure function of its spec."""
 
-
 from realm.guest.launch import GUEST_MOUNT, all_mounts
 from realm.guest.mounts import protections
 from realm.policy.inside import HOSTNAME, SCRATCH, Account

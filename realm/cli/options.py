@@ -6,7 +6,7 @@ Public, for the `realm.commands` that plugins add.
 import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +16,9 @@ from realm.client.connection import Caller
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.text import printable
+
+if TYPE_CHECKING:
+    from realm.ports import Context
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
@@ -59,6 +62,14 @@ def caller(*, anywhere: bool = False) -> Caller:
         if anywhere and error.code == errors.WORKSPACE_MISSING:
             return Caller("/")
         raise
+
+
+def context() -> "Context":
+    """What a plugin would be given. This loads much that the CLI otherwise does without."""
+    from realm.policy import selection
+
+    found = caller(anywhere=True)
+    return selection.context(found.folders, found.env)
 
 
 def box(*, anywhere: bool = False) -> Box:

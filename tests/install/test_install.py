@@ -11,6 +11,7 @@ import pytest
 from user import User
 
 ROOT = Path(__file__).parents[2]
+CODE = (".py", ".mjs")
 
 
 @pytest.fixture
@@ -33,15 +34,12 @@ def source(tmp_path):
 def wheel_of(source):
     subprocess.run([sys.executable, "-m", "build", source], check=True, capture_output=True)
     (wheel,) = source.glob("dist/*.whl")
-    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")}
+    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(CODE)}
     expected = {
-        str(path.relative_to(source / folder))
-        for folder, pattern in (
-            ("", "realm/**/*.py"),
-            ("drivers", "**/*.py"),
-            ("plugins", "**/*.py"),
-        )
-        for path in (source / folder).glob(pattern)
+        str(path.relative_to(source / base))
+        for base, folder in (("", "realm"), ("drivers", "drivers"), ("plugins", "plugins"))
+        for path in (source / folder).rglob("*")
+        if path.suffix in CODE
     }
     assert shipped == expected
     return wheel
@@ -60,3 +58,22 @@ def test_an_installed_realm_runs_a_command(tmp_path, source, requirement):
         assert user.realm("doctor").returncode == 0
     finally:
         user.leave()
+
+
+@pytest.mark.timeout(600)
+def test_the_example_driver_installs_runs_a_command_and_conforms(tmp_path, source):
+    folder, example = tmp_path / "venv", source / "docs/examples/realm-fresh"
+    venv.create(folder, with_pip=True, symlinks=True)
+    subprocess.run([folder / "bin/pip", "install", "-q", f"{source}[testing]", example], check=True)
+    user = User(tmp_path, [folder / "bin/realm"])
+    user.configure('driver = "fresh"\ndrivers.fresh.allow_root = true')
+    try:
+        user.out("touch /tmp/mark kept")
+        assert user.out("test ! -e /tmp/mark && ls") == "kept"
+        checks = {check["id"]: check["status"] for check in user.json("doctor")["checks"]}
+        assert (checks["fresh"], checks["bubblewrap"]) == ("pass", "skip")
+    finally:
+        user.leave()
+    suite = shutil.copy(example / "test_fresh.py", tmp_path)
+    pytest_argv = [folder / "bin/pytest", "--basetemp", tmp_path / "tmp", suite]
+    assert subprocess.run(pytest_argv, cwd=tmp_path, env=user.env).returncode == 0

@@ -1,0 +1,1 @@
+"""A runtime on Rivet agentOS: commands run in its virtual machine, inside the sandbox."""

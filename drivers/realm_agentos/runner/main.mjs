@@ -1,0 +1,36 @@
+// Holds one agentOS virtual machine, and serves Realm's daemon on a Unix socket.
+// Each connection is one ping or one command; hanging up kills the command.
+import { rmSync } from "node:fs";
+import { createServer } from "node:net";
+import { Command } from "./command.mjs";
+import { KIND, onFrames, send } from "./frames.mjs";
+import { boot, requireAlive } from "./machine.mjs";
+
+const [socketPath, workspace] = process.argv.slice(2);
+const vm = await boot(workspace);
+
+const server = createServer({ allowHalfOpen: true }, (socket) => {
+  let command;
+  const hangUp = async () => {
+    await command?.kill();
+    socket.destroy();
+  };
+  socket.on("end", hangUp).on("error", hangUp);
+  onFrames(socket, async (kind, payload) => {
+    if (kind === KIND.PING) {
+      await requireAlive(vm);
+      send(socket, KIND.PING);
+    } else if (kind === KIND.START) {
+      command = new Command(vm, socket, JSON.parse(payload));
+    } else if (kind === KIND.STDIN) {
+      command?.input(payload);
+    } else if (kind === KIND.STDIN_END) {
+      command?.endInput();
+    } else if (kind === KIND.SIGNAL) {
+      await command?.signal(payload[0]);
+    }
+  });
+});
+
+rmSync(socketPath, { force: true, recursive: true });
+server.listen(socketPath, () => console.log("realm: ready"));

@@ -1,0 +1,107 @@
+"""The daemon's operations on an Anda server, limited to the names that the settings allow."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from realm.kernel import errors
+from realm.ports import Call, Model, Operation, RealmError
+from realm_anda.bridge import AndaBridge
+from realm_anda.server import failed, mismatch
+from realm_anda.settings import keeps_secrets
+
+
+class ToolCall(Model):
+    tool: str
+    args: Any = None
+
+
+class Question(Model):
+    agent: str
+    prompt: str
+
+
+def _bridge(call: Call) -> AndaBridge:
+    if not isinstance(call.bridge, AndaBridge):
+        raise RealmError(
+            errors.SCHEMA_INVALID,
+            "this workspace's session has no Anda bridge",
+            'set bridge = "anda", and url under [drivers.anda]',
+        )
+    return call.bridge
+
+
+def _require_allowed(name: str, allowed: list[str], key: str) -> None:
+    if name not in allowed:
+        raise RealmError(
+            errors.POLICY_DENIED,
+            f"{name!r} is not among the {key} that the settings allow",
+            f"add it to {key} under [drivers.anda], then run `realm down`",
+        )
+
+
+def _token(call: Call, bridge: AndaBridge) -> str | None:
+    """Read for each call, so that it can be renewed and is never stored."""
+    if not (file := bridge.settings.token_file):
+        return None
+    problem = "is not a file that holds one token"
+    if not keeps_secrets(bridge.settings.url):
+        problem = "would be sent in the clear: the url is neither https nor on this machine"
+    elif any(Path(path).is_relative_to(call.workspace) for path in (file, os.path.realpath(file))):
+        problem = "is in the workspace, where commands can read it"
+    elif os.path.isfile(file) and os.access(file, os.R_OK):
+        token = Path(file).read_text(encoding="utf-8-sig", errors="replace").strip()
+        if token and token.isascii() and token.isprintable():
+            return token
+    raise RealmError(
+        errors.SCHEMA_INVALID, f"token_file under [drivers.anda] {problem}", "correct that"
+    )
+
+
+def _plain(value: object) -> Any:
+    """CBOR has types that JSON, and so the callers, do not."""
+    return json.loads(json.dumps(value, default=str, skipkeys=True))
+
+
+async def _tools(call: Call, _: Model) -> dict[str, Any]:
+    bridge = _bridge(call)
+    card, settings = await bridge.server.card(), bridge.settings
+    kinds = {"tools": (card.tools, settings.tools), "agents": (card.agents, settings.agents)}
+    return {
+        kind: [
+            one.definition.model_dump() | {"allowed": one.definition.name in allowed}
+            for one in offered
+        ]
+        for kind, (offered, allowed) in kinds.items()
+    }
+
+
+async def _call(call: Call, params: ToolCall) -> dict[str, Any]:
+    bridge = _bridge(call)
+    _require_allowed(params.tool, bridge.settings.tools, "tools")
+    token = _token(call, bridge)
+    reply = await bridge.server.call("tool_call", {"name": params.tool, "args": params.args}, token)
+    if "output" not in reply:
+        raise mismatch("output is missing")
+    if reply.get("is_error"):
+        raise failed(reply["output"], token)
+    return {"output": _plain(reply["output"])}
+
+
+async def _ask(call: Call, params: Question) -> dict[str, Any]:
+    bridge = _bridge(call)
+    _require_allowed(params.agent, bridge.settings.agents, "agents")
+    token = _token(call, bridge)
+    question = {"name": params.agent, "prompt": os.fsencode(params.prompt).decode(errors="replace")}
+    reply = await bridge.server.call("agent_run", question, token)
+    if reply.get("failed_reason"):
+        raise failed(reply["failed_reason"], token)
+    if not isinstance(reply.get("content"), str):
+        raise mismatch("content is missing or has the wrong form")
+    return {"content": reply["content"]}
+
+
+tools = Operation(Model, _tools)
+call = Operation(ToolCall, _call)
+ask = Operation(Question, _ask)

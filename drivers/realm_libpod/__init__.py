@@ -1,0 +1,1 @@
+"""A sandbox driver on Podman 5: one hardened container for each workspace."""

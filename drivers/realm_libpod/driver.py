@@ -1,0 +1,119 @@
+"""The `libpod` entry point: probe, create, list and remove."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import trio
+from pydantic import Field
+
+from realm.guest import seccomp
+from realm.guest.local import require_writable
+from realm.kernel.errors import CAPABILITY_MISSING
+from realm.kernel.store import checked, sandbox_name
+from realm.policy.containers import PinnedImage
+from realm.ports import (
+    AbsolutePath,
+    Context,
+    Model,
+    RealmError,
+    Sandbox,
+    SandboxDriver,
+    SandboxSpec,
+)
+from realm_libpod import client, probe
+from realm_libpod.hardening import CPU_PERIOD, Limits
+from realm_libpod.launch import Container, Launch
+from realm_libpod.probe import Service
+
+_SESSION = "io.realm.session"
+_CONTROLLERS = {"cpu", "memory", "pids"}
+
+
+class LibpodSettings(Model):
+    socket: AbsolutePath | None = None
+    #: With none, the container shows the host's tools.
+    image: PinnedImage | None = None
+    limits: bool = True
+    #: By default three quarters of the machine's memory, and all of its CPUs.
+    memory_mb: Annotated[int, Field(ge=64)] | None = None
+    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
+    processes: Annotated[int, Field(ge=16)] = 4096
+
+
+class LibpodDriver(SandboxDriver):
+    Settings = LibpodSettings
+    variables = client.VARIABLES
+    capabilities = frozenset({"host-tools", "protect-paths", "terminal"})
+    settings: LibpodSettings
+
+    def __init__(self, settings: LibpodSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        if settings.image:
+            self.capabilities -= {"host-tools"}
+        self.client = client.Client(self.endpoint)
+        self._labels = {"io.realm.managed": "true", "io.realm.owner": context.owner}
+        self._folder = context.folder / "libpod"
+        self._containers: dict[str, Container] = {}
+        self._creating = trio.Lock()
+
+    @property
+    def endpoint(self) -> str:
+        chosen = self.context.endpoint or self.settings.socket
+        return chosen or client.default_socket(self.context.env)
+
+    async def probe(self) -> None:
+        self.limits(await probe.probe(self.client, self.context.env))
+        seccomp.program()
+
+    def limits(self, service: Service, at_least_bytes: int = 0) -> Limits | None:
+        settings = self.settings
+        if not settings.limits:
+            return None
+        if lacking := sorted(_CONTROLLERS - service.controllers):
+            raise RealmError(
+                CAPABILITY_MISSING,
+                f"Podman cannot limit {', '.join(lacking)} here, so a command could exhaust them",
+                "use cgroup v2 with those controllers delegated, "
+                "or accept that with limits = false under [drivers.libpod]",
+            )
+        megabytes = settings.memory_mb or (service.memory_bytes * 3 // 4) >> 20
+        quota = int((settings.cpus or service.cpus) * CPU_PERIOD)
+        return Limits(settings.processes, max(megabytes << 20, at_least_bytes), quota)
+
+    def _folder_of(self, session: str) -> Path:
+        return self._folder / checked(session)
+
+    async def create(self, session: str, spec: SandboxSpec) -> Sandbox:
+        async with self._creating:
+            if session not in self._containers:
+                require_writable(spec.workspace)
+                service = await probe.probe(self.client, self.context.env)
+                limits = self.limits(service, spec.needs.memory_bytes)
+                self._folder_of(session).mkdir(0o700, parents=True)
+                launch = Launch(self.client, sandbox_name(session), self._folder_of(session), spec)
+                labels = self._labels | {_SESSION: session}
+                try:
+                    made = await launch.run(labels, service.rootless, limits, self.settings.image)
+                except Exception:
+                    await self.remove(session)
+                    raise
+                self._containers[session] = made
+            return self._containers[session]
+
+    async def list(self) -> list[str]:
+        if not self._folder.exists():
+            # This state folder never used Podman, which need not even be installed.
+            return []
+        found = await self.client.list(self._labels)
+        return sorted({one["Labels"][_SESSION] for one in found if _SESSION in one["Labels"]})
+
+    async def remove(self, session: str) -> None:
+        if container := self._containers.get(session):
+            await container.destroy()
+            del self._containers[session]
+        if self._folder.exists():
+            # By label and not by name, so that nothing of anyone else's is ever touched.
+            for one in await self.client.list(self._labels | {_SESSION: session}):
+                await self.client.remove(one["Id"])
+        shutil.rmtree(self._folder_of(session), ignore_errors=True)

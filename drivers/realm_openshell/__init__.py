@@ -1,0 +1,1 @@
+"""A sandbox driver on NVIDIA OpenShell, through its CLI and a local Podman gateway."""

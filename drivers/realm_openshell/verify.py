@@ -1,0 +1,43 @@
+"""A pure check of the container that a Podman gateway made for a sandbox.
+
+OpenShell's own supervisor needs capabilities and, before 0.1, a network, so those are its to judge.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from realm.policy.containers import digest_of, unproven
+from realm_openshell.argv import Request
+
+MANAGED = {"openshell.managed": "true"}
+NAME = "openshell.ai/sandbox-name"
+ROLE = "openshell.ai/isolation-role"
+
+
+def failed_properties(request: Request, inspect: Mapping[str, Any]) -> list[str]:
+    """The properties that `inspect` does not prove. A missing field fails."""
+
+    def host(key: str) -> Any:
+        return inspect["HostConfig"][key]
+
+    def binds() -> set[tuple[str, str, bool]]:
+        found = (one for one in inspect["Mounts"] if one["Type"] == "bind")
+        return {(one["Source"], one["Destination"], one["RW"]) for one in found}
+
+    asked = {(mount.source, mount.target, mount.kind == "write") for mount in request.mounts}
+    return unproven(
+        {
+            "not privileged": lambda: host("Privileged") is False,
+            "no new privileges": lambda: "no-new-privileges" in host("SecurityOpt"),
+            "own processes": lambda: host("PidMode") == "private",
+            "own network": lambda: host("NetworkMode") not in ("host", ""),
+            "memory limit": lambda: 0 < host("Memory") <= request.memory_mb << 20,
+            "CPU limit": lambda: host("CpuQuota") > 0,
+            "pinned image": lambda: (
+                digest_of(request.image)
+                in (inspect["ImageDigest"], digest_of(inspect["ImageName"]))
+            ),
+            "expected mounts": lambda: asked <= binds(),
+            "no other writable mount": lambda: not any(rw for *_, rw in binds() - asked),
+        }
+    )

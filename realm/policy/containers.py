@@ -1,0 +1,38 @@
+"""What container drivers share: images pinned by digest, and checks of what was really made."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+_PINNED = re.compile(r"[a-zA-Z0-9][\w.:/\[\]-]*@sha256:[0-9a-f]{64}", re.ASCII)
+
+
+def _pinned(image: str) -> str:
+    if not _PINNED.fullmatch(image):
+        raise ValueError(
+            "pin the image as NAME@sha256:…; to get the pin, run: "
+            "podman image inspect --format '{{index .RepoDigests 0}}' NAME:TAG"
+        )
+    return image
+
+
+PinnedImage = Annotated[str, AfterValidator(_pinned)]
+
+
+def digest_of(image: str) -> str:
+    return image.rpartition("@")[2]
+
+
+def unproven(properties: Mapping[str, Callable[[], object]]) -> list[str]:
+    """The names of the properties that are false, or that look up a field which is missing."""
+    failed = []
+    for name, holds in properties.items():
+        try:
+            proven = holds()
+        except (KeyError, TypeError, AttributeError):
+            proven = False
+        if not proven:
+            failed.append(name)
+    return failed

@@ -1,0 +1,168 @@
+"""The libpod driver on real Podman 5: rootful as root, and rootless as anyone else."""
+
+import json
+import os
+import signal
+
+import pytest
+from live.tools import PATH
+from scaffolding import eventually, put, script
+from user import Nap, refused
+
+from realm.testing.conformance import SandboxConformance
+
+
+class TestWithTheHostsTools(SandboxConformance):
+    @pytest.fixture
+    def caller_env(self):
+        return {"PATH": PATH}
+
+    @pytest.fixture
+    def settings(self, libpod_settings):
+        return libpod_settings
+
+
+class TestWithAnImage(TestWithTheHostsTools):
+    @pytest.fixture
+    def settings(self, libpod_settings, python_image):
+        return f'{libpod_settings}image = "{python_image}"'
+
+
+@pytest.fixture(autouse=True)
+def no_container_is_left(podman):
+    yield
+    assert podman.containers() == []
+
+
+@pytest.fixture
+def user(user, libpod_settings):
+    user.configure(libpod_settings)
+    return user
+
+
+def test_the_container_is_hardened(user):
+    status = dict(line.split(":\t") for line in user.out("cat /proc/self/status").splitlines())
+    assert {int(status[f"Cap{kind}"], 16) for kind in ("Eff", "Prm", "Bnd")} == {0}
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+    probe = "for d in {}; do touch $d/.probe 2>/dev/null && echo $d; done; true"
+    assert user.out(probe.format("/ /usr /etc /dev /run /run/realm/control /usr/src")) == ""
+    assert len(user.out(probe.format(". ~ /tmp /var/tmp /dev/shm")).split()) == 5
+    assert (user.project / ".probe").stat().st_uid == os.geteuid()
+    assert user.out("tail -n +3 /proc/net/dev | cut -d: -f1") == "lo"
+    for refusal in ("unshare -U true", "chmod 666 /dev/null", "chmod 444 /proc/cpuinfo"):
+        assert user.sh(refusal).returncode == 1
+    assert user.realm("doctor").returncode == 0
+    folders = [user.state.parent, user.state, user.state / "runtime"]
+    assert {folder.stat().st_mode & 0o777 for folder in folders} == {0o700}
+
+
+def test_git_and_a_later_callers_toolchain_work(user):
+    put(user.home / ".gitconfig", "[user]\nname = Test User\nemail = user@example.com\n")
+    commit = "git init -q; touch a; git add a; git commit -qm one; git log --format=%an"
+    assert user.out(commit) == "Test User"
+    script(user.home / "kit/bin/tool", "echo late")
+    assert user.out("tool", env={"PATH": f"{user.home}/kit/bin:{PATH}"}) == "late"
+
+
+def test_limits_hold_or_their_absence_must_be_accepted(user, podman):
+    user.configure(
+        f'driver = "libpod"\n[drivers.libpod]\nsocket = "{podman.socket}"\n'
+        "processes = 32\nmemory_mb = 128"
+    )
+    if not podman.has_limits:
+        assert "limits = false" in refused(user.sh("true"), "CAPABILITY_MISSING")
+        return
+    assert user.sh("python3 -c 'bytearray(300 << 20)[::4096] = b\"x\" * 76800'").returncode == 137
+    assert b"fork" in user.sh("for i in $(seq 60); do sleep 1 & done").stderr.lower()
+
+
+def test_a_container_that_podman_weakens_is_destroyed_unstarted(user, podman):
+    conf = put(podman.folder / ".config/containers/containers.conf", "")
+    conf.write_text(f'[containers]\nvolumes = ["{user.home}:/planted:ro"]')
+    podman.env["CONTAINERS_CONF_OVERRIDE"] = str(conf)
+    podman.stop()
+    podman.start()
+    try:
+        assert "expected mounts" in refused(user.sh("touch ran"), "PODMAN_NOT_HARDENED")
+        assert (podman.containers(), os.listdir(user.project)) == ([], [])
+    finally:
+        conf.write_text("")
+        podman.stop()
+        podman.start()
+
+
+def test_an_image_brings_its_own_tools_and_variables(user, libpod_settings, python_image):
+    user.configure(f'{libpod_settings}image = "{python_image}"')
+    assert user.out("echo $FROM_IMAGE $PATH; ls /usr/bin/git 2>&- || echo none").split() == [
+        "yes",
+        "/usr/bin",
+        "none",
+    ]
+
+
+def test_an_image_that_cannot_be_used_says_why(user, podman, libpod_settings, shell_image):
+    for image, why in [
+        (shell_image, "no python3"),
+        (podman.image("broken", ["python3"]), "its python3 failed"),
+        ("localhost/absent@sha256:" + "0" * 64, "podman pull localhost/absent@"),
+    ]:
+        user.configure(f'{libpod_settings}image = "{image}"')
+        assert why in refused(user.sh("true"), "PODMAN_IMAGE_UNUSABLE")
+
+
+@pytest.mark.parametrize("record", ["with an id", "without an id", "corrupt"])
+def test_after_a_crash_nothing_runs_and_only_realms_container_is_reaped(
+    user, podman, shell_image, record
+):
+    foreign = ["--label", "io.realm.managed=true", "--label", "io.realm.owner=another"]
+    podman("create", "--name=realm-foreign", "--network=none", *foreign, shell_image, "true")
+    try:
+        user.out(f"{(nap := Nap())} &")
+        status = user.json("status")
+        os.kill(status["daemon_pid"], signal.SIGKILL)
+        eventually(lambda: not nap.pids)
+        file = user.state / f"sessions/{status['session']}.json"
+        if record != "with an id":
+            fields = json.loads(file.read_text()) | {"sandbox": None}
+            file.write_text("{" if record == "corrupt" else json.dumps(fields))
+        if record != "corrupt":
+            # The record alone must be enough to find that Podman again.
+            user.configure("")
+        assert user.json("reap") == {"sandboxes_removed": 1, "records_deleted": 1, "failures": []}
+        assert podman.containers() == ["realm-foreign"]
+    finally:
+        podman("rm", "realm-foreign")
+
+
+@pytest.mark.parametrize(
+    "moment", ["sessions/*.json", "runtime/libpod/*/root", "runtime/libpod/*/log"]
+)
+def test_a_daemon_killed_during_up_leaves_no_orphan(user, podman, moment):
+    daemon = user.json("up")["daemon_pid"]
+    user.realm("down")
+    starting = user.start("up")
+    while not list(user.state.glob(moment)):
+        assert starting.poll() is None
+    os.kill(daemon, signal.SIGKILL)
+    starting.wait()
+    assert user.json("reap")["records_deleted"] == 1
+    assert (podman.containers(), os.listdir(user.state / "runtime/libpod")) == ([], [])
+
+
+def test_a_podman_that_is_down_keeps_its_record_and_stops_no_other_driver(user, podman):
+    os.kill(user.json("up")["daemon_pid"], signal.SIGKILL)
+    podman.stop()
+    try:
+        refused(user.sh("true"), "PODMAN_MACHINE_DOWN")
+        user.configure("")
+        assert user.out("echo fine") == "fine"
+        refused(user.realm("reap"), "PODMAN_MACHINE_DOWN", status=1)
+    finally:
+        podman.start()
+    assert user.json("reap")["sandboxes_removed"] == 1
+
+
+def test_a_container_that_is_stopped_from_outside_is_replaced(user, podman):
+    podman("kill", f"realm-{user.json('up')['session']}")
+    assert user.out("echo fine") == "fine"
+    assert podman.containers() == [f"realm-{user.json('status')['session']}"]

@@ -1,0 +1,95 @@
+"""The real OpenShell CLI, against a stand-in gateway that uses real Podman."""
+
+import json
+import os
+import signal
+
+import pytest
+from live.tools import PATH
+from scaffolding import eventually
+from user import Nap, refused
+
+from realm.testing.conformance import SandboxConformance
+
+
+@pytest.fixture
+def settings(gateway, shell_image):
+    return 'driver = "openshell"\n' + gateway.settings(shell_image)
+
+
+class TestOpenShell(SandboxConformance):
+    @pytest.fixture
+    def caller_env(self, gateway):
+        return {"PATH": PATH} | gateway.env
+
+
+@pytest.fixture
+def user(gateway, user, settings, podman):
+    user.configure(settings)
+    user.env |= gateway.env
+    yield user
+    user.realm("down")
+    assert podman.containers() == []
+
+
+def test_the_gateway_gets_a_strict_policy_and_no_variable_or_provider(user, gateway):
+    done = user.realm(
+        "run", "-e", "TOKEN", "--", "sh", "-c", "echo $TOKEN", env={"TOKEN": "hunter2"}
+    )
+    assert done.stdout == b"hunter2\n"
+    (create,) = gateway.creates
+    policy = create.spec.policy
+    assert (policy.version, policy.landlock.compatibility) == (1, "hard_requirement")
+    assert int(policy.process.run_as_user) > 0
+    assert str(user.project) in policy.filesystem.read_write
+    assert not (policy.network_policies or create.spec.providers or create.spec.environment)
+    assert "hunter2" not in str([create, *gateway.execs])
+    (file,) = user.state.glob("runtime/openshell/*/policy.json")
+    assert (file.stat().st_mode & 0o777, json.loads(file.read_text())["version"]) == (0o600, 1)
+    assert user.realm("doctor").returncode == 0
+
+
+def test_a_timeout_ends_the_tree(user):
+    nap = Nap()
+    done = user.realm("run", "--timeout", "2", "--", "sh", "-c", f"setsid {nap} & {nap}")
+    assert (done.returncode, nap.pids) == (124, [])
+
+
+@pytest.mark.parametrize(
+    ("option", "lacks"),
+    [("--memory=0", "memory limit"), ("--volume={home}:/home:rw", "no other writable mount")],
+)
+def test_a_container_that_fails_verification_is_destroyed(user, gateway, podman, option, lacks):
+    gateway.extra = [option.format(home=user.home)]
+    assert lacks in refused(user.sh("true"), "OPENSHELL_START_FAILED")
+    assert (gateway.sandboxes, gateway.execs, podman.containers()) == ({}, [], [])
+
+
+def test_a_sandbox_that_ends_in_error_is_removed(user, gateway):
+    gateway.extra = ["--no-such-option"]
+    refused(user.sh("true"), "OPENSHELL_START_FAILED")
+    assert (gateway.sandboxes, os.listdir(user.state / "sessions")) == ({}, [])
+
+
+def test_a_stream_that_just_ends_is_not_a_success(user, gateway):
+    user.realm("up")
+    gateway.cut_streams = True
+    refused(user.sh("echo partial; sleep 99"), "COMMAND_LOST")
+
+
+def test_the_next_daemon_reaps_what_a_crash_left(user, gateway, podman):
+    user.realm("run", "--detach", "--", "sleep", (nap := Nap()).seconds)
+    eventually(lambda: nap.pids)
+    os.kill(user.json("status")["daemon_pid"], signal.SIGKILL)
+    assert user.json("reap") == {"sandboxes_removed": 1, "records_deleted": 1, "failures": []}
+    assert (gateway.sandboxes, podman.containers()) == ({}, [])
+    eventually(lambda: not nap.pids)
+
+
+def test_with_the_gateway_down_nothing_starts_and_down_still_ends_the_container(user, gateway):
+    user.realm("up")
+    gateway.stop()
+    refused(user.realm("down"), "OPENSHELL_UNREACHABLE", status=1)
+    assert user.json("status")["state"] == "stopping"
+    os.kill(user.json("status")["daemon_pid"], signal.SIGKILL)
+    refused(user.sh("true"), "OPENSHELL_UNREACHABLE")

@@ -1,0 +1,117 @@
+"""The outside programs that `make test-live` installs, and a private Podman to use them with."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tarfile
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from scaffolding import eventually, put
+
+TOOLS = Path(os.environ.get("REALM_LIVE_TOOLS", "/nonexistent"))
+PATH = f"{TOOLS}/conda/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def require(path, code):
+    """On a user's machine a missing piece is a skip. In CI it is a failure."""
+    if not path or not os.path.exists(path):
+        report = pytest.fail if os.environ.get("CI") else pytest.skip
+        report(f"{code}: {path} is missing; run `make test-live`")
+    return path
+
+
+class Podman:
+    def __init__(self, folder):
+        self.folder = folder
+        self.socket = str(folder / "podman.sock")
+        policy = {"default": [{"type": "insecureAcceptAnything"}]}
+        put(folder / ".config/containers/policy.json", json.dumps(policy))
+        (folder / "run").mkdir(0o700)
+        self.env = {
+            "HOME": str(folder),
+            "XDG_RUNTIME_DIR": str(folder / "run"),
+            "PATH": PATH,
+            "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
+        }
+        # runc, since crun refuses hybrid cgroups.
+        self.argv = ["podman", "--runtime", "runc", "--cgroup-manager", "cgroupfs"]
+        self.argv += [f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir")]
+        self._service = None
+
+    def __call__(self, *args):
+        return subprocess.check_output([*self.argv, *args], env=self.env, text=True).strip()
+
+    def start(self):
+        argv = [*self.argv, "system", "service", "--time", "0", f"unix://{self.socket}"]
+        self._service = subprocess.Popen(argv, env=self.env, start_new_session=True)
+        eventually(lambda: os.path.exists(self.socket), seconds=60)
+
+    def stop(self):
+        os.killpg(self._service.pid, signal.SIGTERM)
+        self._service.wait()
+        eventually(lambda: not os.path.exists(self.socket))
+
+    def containers(self):
+        return self("ps", "--all", "--format", "{{.Names}}").split()
+
+    @property
+    def has_limits(self):
+        controllers = self("info", "--format", "{{.Host.CgroupControllers}}")
+        return all(name in controllers for name in ("cpu", "memory", "pids"))
+
+    def image(self, name, programs=(), trees=(), libraries_of=()):
+        """Make an image of this machine's own `programs` and their libraries, and give its pin."""
+        files = {found for program in programs for found in _with_libraries(program)}
+        files |= {found for program in libraries_of for found in _with_libraries(program)[1:]}
+        with tarfile.open(archive := self.folder / "image.tar", "w", dereference=True) as tar:
+            for folder in ("usr", "usr/bin", "usr/lib", "usr/lib64", "etc", "tmp"):
+                tar.add("/usr", folder, recursive=False)
+            for link in ("bin", "lib", "lib64"):
+                entry = tarfile.TarInfo(link)
+                entry.type, entry.linkname = tarfile.SYMTYPE, f"usr/{link}"
+                tar.addfile(entry)
+            for name, file in {"usr" + one.removeprefix("/usr"): one for one in files}.items():
+                tar.add(file, name)
+            tar.dereference = False
+            for tree in trees:
+                tar.add(tree)
+        changes = ["--change=ENV=PATH=/usr/bin", "--change=ENV=FROM_IMAGE=yes"]
+        self("import", "--quiet", *changes, archive, f"localhost/{name}:1")
+        return self("image", "inspect", "--format", "{{index .RepoDigests 0}}", f"{name}:1")
+
+
+SHELL_TOOLS = "sh bash cat env grep id ls printf setsid sleep stty touch mv true wc".split()
+
+
+def _with_libraries(program):
+    path = shutil.which(program, path="/usr/bin:/bin") or program
+    listed = subprocess.run(["ldd", path], capture_output=True, text=True).stdout.split()
+    return [path, *(word for word in listed if word.startswith("/"))]
+
+
+@contextmanager
+def private_podman():
+    require(TOOLS / "conda/bin/podman", "PODMAN_MISSING")
+    # Not under pytest's folder: Podman's own sockets need a short path.
+    podman = Podman(Path(tempfile.mkdtemp(prefix="realm-podman-")))
+    try:
+        podman.start()
+        yield podman
+    finally:
+        podman("rm", "--all", "--force", "--time", "0")
+        podman.stop()
+        pauses = [int(file.read_text()) for file in podman.folder.rglob("pause.pid")]
+        if os.geteuid():
+            podman(
+                "unshare", "sh", "-c", 'umount "$0"/root/overlay; rm -rf "$0"/root', podman.folder
+            )
+        else:
+            subprocess.run(["umount", "--quiet", podman.folder / "root/overlay"])
+        for pid in pauses:
+            os.kill(pid, signal.SIGKILL)
+        shutil.rmtree(podman.folder, ignore_errors=True)
