@@ -1,12 +1,19 @@
-.PHONY: run test bench system clean
+.PHONY: run test test-live bench system clean
 
 BIN := .venv/bin
+# As root, somewhere that the ordinary user of the rootless tests can read too.
+CACHE := $(if $(filter 0,$(shell id -u)),/var/cache,$(or $(XDG_CACHE_HOME),$(HOME)/.cache))
+export REALM_LIVE_TOOLS ?= $(CACHE)/realm-live-tools
 
 run: system $(BIN)/realm
 	@sh scripts/demo "$(CURDIR)/$(BIN)/realm"
 
 test: system $(BIN)/tox
 	$(BIN)/tox run
+
+test-live: system $(BIN)/realm $(BIN)/tox
+	sh scripts/install-live-tools "$(REALM_LIVE_TOOLS)" $(BIN)/realm
+	$(BIN)/tox run -m live
 
 bench: system $(BIN)/tox
 	$(BIN)/tox run -q -e bench

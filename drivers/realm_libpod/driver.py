@@ -1,5 +1,6 @@
 """The `libpod` entry point: probe, create, list and remove."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ from realm.guest import seccomp
 from realm.guest.local import require_writable
 from realm.kernel.errors import CAPABILITY_MISSING
 from realm.kernel.store import checked, sandbox_name
-from realm.policy.containers import PinnedImage
+from realm.policy.containers import PinnedImage, files_folder
 from realm.ports import (
     AbsolutePath,
     Context,
@@ -53,7 +54,7 @@ class LibpodDriver(SandboxDriver):
             self.capabilities -= {"host-tools"}
         self.client = client.Client(self.endpoint)
         self._labels = {"io.realm.managed": "true", "io.realm.owner": context.owner}
-        self._folder = context.folder / "libpod"
+        self._folder = files_folder(context, "libpod", self.endpoint)
         self._containers: dict[str, Container] = {}
         self._creating = trio.Lock()
 
@@ -90,7 +91,8 @@ class LibpodDriver(SandboxDriver):
                 require_writable(spec.workspace)
                 service = await probe.probe(self.client, self.context.env)
                 limits = self.limits(service, spec.needs.memory_bytes)
-                self._folder_of(session).mkdir(0o700, parents=True)
+                for folder in (self._folder, self._folder_of(session)):
+                    folder.mkdir(0o700, exist_ok=True)
                 launch = Launch(self.client, sandbox_name(session), self._folder_of(session), spec)
                 labels = self._labels | {_SESSION: session}
                 try:
@@ -103,10 +105,12 @@ class LibpodDriver(SandboxDriver):
 
     async def list(self) -> list[str]:
         if not self._folder.exists():
-            # This state folder never used Podman, which need not even be installed.
+            # This state folder never used this Podman, which need not even be installed.
             return []
         found = await self.client.list(self._labels)
-        return sorted({one["Labels"][_SESSION] for one in found if _SESSION in one["Labels"]})
+        sessions = {one["Labels"][_SESSION] for one in found if _SESSION in one["Labels"]}
+        # A start that was cut short may have left only its folder.
+        return sorted(sessions.union(os.listdir(self._folder)))
 
     async def remove(self, session: str) -> None:
         if container := self._containers.get(session):

@@ -69,14 +69,14 @@ def _is_unicode(path: str) -> bool:
     return not any("\ud800" <= char <= "\udfff" for char in path)
 
 
-def _make_root(root: Path, spec: SandboxSpec) -> None:
+def _make_root(root: Path, spec: SandboxSpec, profile: Profile) -> None:
     """An empty tree to show the host's tools in, so that no image is needed."""
-    root.mkdir(0o700)
-    for mount in spec.mounts:
-        if mount.kind == "link":
-            link = root / mount.target.lstrip("/")
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(mount.source)
+    links = [mount for mount in spec.mounts if mount.kind == "link"]
+    # A folder that rootless Podman had to make would be another id's, and could not be emptied.
+    for target in [*(one.target for one in (*profile.binds, *links)), *profile.scratch]:
+        (root / target.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+    for link in links:
+        (root / link.target.lstrip("/")).symlink_to(link.source)
 
 
 def _identity(rootless: bool) -> dict[str, Any]:
@@ -137,7 +137,7 @@ class Launch:
     ) -> dict[str, Any]:
         source = {"image": profile.image, "raw_image_name": profile.image}
         if not profile.image:
-            _make_root(self._folder / "root", self._spec)
+            _make_root(self._folder / "root", self._spec, profile)
             source = {"rootfs": str(self._folder / "root")}
         python, *arguments = guest_argv(
             f"{_CONTROL}/socket",

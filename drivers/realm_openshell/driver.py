@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from realm.kernel import atomic
 from realm.kernel.errors import SCHEMA_INVALID
 from realm.kernel.store import checked, sandbox_name
 from realm.policy import inside
-from realm.policy.containers import PinnedImage
+from realm.policy.containers import PinnedImage, files_folder
 from realm.ports import (
     AbsolutePath,
     Context,
@@ -54,7 +55,7 @@ class OpenShellDriver(SandboxDriver):
         super().__init__(settings, context)
         self.cli = cli.Cli(settings.program, context.env)
         self.podman = libpod.Client(self.endpoint)
-        self._folder = context.folder / "openshell"
+        self._folder = files_folder(context, "openshell", self.endpoint)
         self._version: argv.Version | None = None
         self._sandboxes: dict[str, OpenShellSandbox] = {}
         self._creating = trio.Lock()
@@ -162,6 +163,8 @@ class OpenShellDriver(SandboxDriver):
         containers = await self.podman.list(verify.MANAGED)
         names = {one["Labels"].get(verify.NAME, "") for one in containers}
         names.update(await self.cli.names(f"{_OWNER}={self.context.owner}"))
+        # A start that was cut short may have left only its folder.
+        names.update(map(sandbox_name, os.listdir(self._folder)))
         ours = (name for name in names if name.startswith(sandbox_name(self.context.owner)))
         return sorted(name.removeprefix("realm-") for name in ours)
 

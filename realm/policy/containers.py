@@ -1,10 +1,15 @@
 """What container drivers share: images pinned by digest, and checks of what was really made."""
 
+import hashlib
+import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator
+
+from realm.ports import Context
 
 _PINNED = re.compile(r"[a-zA-Z0-9][\w.:/\[\]-]*@sha256:[0-9a-f]{64}", re.ASCII)
 
@@ -23,6 +28,11 @@ PinnedImage = Annotated[str, AfterValidator(_pinned)]
 
 def digest_of(image: str) -> str:
     return image.rpartition("@")[2]
+
+
+def files_folder(context: Context, driver: str, endpoint: str) -> Path:
+    """Where a driver keeps a folder for each session. It exists only once the endpoint was used."""
+    return context.folder / f"{driver}-{hashlib.sha256(os.fsencode(endpoint)).hexdigest()[:8]}"
 
 
 def unproven(properties: Mapping[str, Callable[[], object]]) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def sidecars(user):
 
 def test_commands_run_in_the_machine_on_the_workspaces_files(user):
     script(user.project / "build", "echo built >out")
-    assert user.out("echo $HOSTNAME") == "agentos"
+    assert user.out("ls /opt") == "agentos"
     assert user.realm("run", "--", "./build").returncode == 0
     code = "console.log(require('fs').readFileSync('out', 'utf8').trim()); process.exit(3)"
     done = user.realm("run", "--", "node", "-e", code)
@@ -99,3 +100,13 @@ def test_without_the_package_the_error_names_the_command(user):
     user.configure('runtime = "agentos"')
     assert "realm agentos install" in refused(user.sh("true"), "AGENTOS_MISSING")
     assert user.realm("doctor").returncode == 1
+
+
+def test_commands_that_start_at_once_each_run_once(user):
+    user.realm("up")
+    with user.connect() as box, ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda n: box.run(["tee", "-a", f"f{n}"], input=f"{n}"), range(8))
+        assert [(one.exit_code, one.text, one.stderr) for one in results] == [
+            (0, str(n), b"") for n in range(8)
+        ]
+    assert [(user.project / f"f{n}").read_text() for n in range(8)] == list("01234567")

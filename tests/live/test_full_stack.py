@@ -7,7 +7,7 @@ from user import refused
 
 def test_agentos_runs_in_libpod(user, libpod_settings, agentos_package):
     user.configure(f'runtime = "agentos"\n{libpod_settings}{agentos_package}')
-    assert user.out("echo $HOSTNAME") == "agentos"
+    assert user.out("ls /opt") == "agentos"
 
 
 def test_openshell_agentos_and_anda(gateway, user, podman, node_image, agentos_package):
@@ -18,7 +18,7 @@ def test_openshell_agentos_and_anda(gateway, user, podman, node_image, agentos_p
             f"{gateway.settings(node_image)}{agentos_package}"
             f'[drivers.anda]\nurl = "{anda.url}"\ntools = ["add"]\ninterval = 0.1\n'
         )
-        assert user.out("echo $HOSTNAME; wc -c >count", input=bytes(6_000_000)) == "agentos"
+        assert user.out("ls /opt; wc -c >count", input=bytes(6_000_000)) == "agentos"
         assert (user.project / "count").read_text() == "6000000\n"
         assert user.json("anda", "call", "add", "[1, 2]") == {"output": 3}
         assert user.realm("doctor").returncode == 0

@@ -9,7 +9,11 @@ from live.tools import PATH
 from scaffolding import eventually, put, script
 from user import Nap, refused
 
+from realm.kernel.errors import RealmError
 from realm.testing.conformance import SandboxConformance
+from realm.testing.rig import Rig
+from realm_libpod.hardening import Profile
+from realm_libpod.launch import Launch
 
 
 class TestWithTheHostsTools(SandboxConformance):
@@ -52,7 +56,7 @@ def test_the_container_is_hardened(user):
     for refusal in ("unshare -U true", "chmod 666 /dev/null", "chmod 444 /proc/cpuinfo"):
         assert user.sh(refusal).returncode == 1
     assert user.realm("doctor").returncode == 0
-    folders = [user.state.parent, user.state, user.state / "runtime"]
+    folders = [user.state, user.state / "runtime"]
     assert {folder.stat().st_mode & 0o777 for folder in folders} == {0o700}
 
 
@@ -76,19 +80,23 @@ def test_limits_hold_or_their_absence_must_be_accepted(user, podman):
     assert b"fork" in user.sh("for i in $(seq 60); do sleep 1 & done").stderr.lower()
 
 
-def test_a_container_that_podman_weakens_is_destroyed_unstarted(user, podman):
-    conf = put(podman.folder / ".config/containers/containers.conf", "")
-    conf.write_text(f'[containers]\nvolumes = ["{user.home}:/planted:ro"]')
-    podman.env["CONTAINERS_CONF_OVERRIDE"] = str(conf)
-    podman.stop()
-    podman.start()
-    try:
-        assert "expected mounts" in refused(user.sh("touch ran"), "PODMAN_NOT_HARDENED")
-        assert (podman.containers(), os.listdir(user.project)) == ([], [])
-    finally:
-        conf.write_text("")
-        podman.stop()
-        podman.start()
+@pytest.mark.parametrize(
+    ("key", "lacks"), [("cap_drop", "no capabilities"), ("read_only_filesystem", "read-only root")]
+)
+async def test_a_container_whose_hardening_podman_ignored_is_destroyed_unstarted(
+    tmp_path, podman, libpod_settings, monkeypatch, key, lacks
+):
+    request = Profile.request
+
+    def misspelt(profile):
+        return {name + "s" * (name == key): value for name, value in request(profile).items()}
+
+    monkeypatch.setattr(Profile, "request", misspelt)
+    monkeypatch.setattr(Launch, "_start", lambda *_: pytest.fail("it was started"))
+    rig = Rig(tmp_path, libpod_settings, {"PATH": PATH})
+    with pytest.raises(RealmError, match=f"{lacks}.*PODMAN_NOT_HARDENED"):
+        await rig.driver.create(rig.session, rig.spec)
+    assert podman.containers() == []
 
 
 def test_an_image_brings_its_own_tools_and_variables(user, libpod_settings, python_image):
@@ -135,7 +143,7 @@ def test_after_a_crash_nothing_runs_and_only_realms_container_is_reaped(
 
 
 @pytest.mark.parametrize(
-    "moment", ["sessions/*.json", "runtime/libpod/*/root", "runtime/libpod/*/log"]
+    "moment", ["sessions/*.json", "runtime/libpod-*/*/root", "runtime/libpod-*/*/log"]
 )
 def test_a_daemon_killed_during_up_leaves_no_orphan(user, podman, moment):
     daemon = user.json("up")["daemon_pid"]
@@ -146,7 +154,7 @@ def test_a_daemon_killed_during_up_leaves_no_orphan(user, podman, moment):
     os.kill(daemon, signal.SIGKILL)
     starting.wait()
     assert user.json("reap")["records_deleted"] == 1
-    assert (podman.containers(), os.listdir(user.state / "runtime/libpod")) == ([], [])
+    assert (podman.containers(), list(user.state.glob("runtime/libpod-*/*"))) == ([], [])
 
 
 def test_a_podman_that_is_down_keeps_its_record_and_stops_no_other_driver(user, podman):

@@ -44,7 +44,7 @@ def test_the_gateway_gets_a_strict_policy_and_no_variable_or_provider(user, gate
     assert str(user.project) in policy.filesystem.read_write
     assert not (policy.network_policies or create.spec.providers or create.spec.environment)
     assert "hunter2" not in str([create, *gateway.execs])
-    (file,) = user.state.glob("runtime/openshell/*/policy.json")
+    (file,) = user.state.glob("runtime/openshell-*/*/policy.json")
     assert (file.stat().st_mode & 0o777, json.loads(file.read_text())["version"]) == (0o600, 1)
     assert user.realm("doctor").returncode == 0
 

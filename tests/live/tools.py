@@ -40,7 +40,8 @@ class Podman:
         }
         # runc, since crun refuses hybrid cgroups.
         self.argv = ["podman", "--runtime", "runc", "--cgroup-manager", "cgroupfs"]
-        self.argv += [f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir")]
+        places = ("root", "runroot", "tmpdir", "network-config-dir")
+        self.argv += ["--network-backend=netavark", *(f"--{one}={folder}/{one}" for one in places)]
         self._service = None
 
     def __call__(self, *args):
@@ -49,7 +50,8 @@ class Podman:
     def start(self):
         argv = [*self.argv, "system", "service", "--time", "0", f"unix://{self.socket}"]
         self._service = subprocess.Popen(argv, env=self.env, start_new_session=True)
-        eventually(lambda: os.path.exists(self.socket), seconds=60)
+        eventually(lambda: os.path.exists(self.socket) or self._service.poll() is not None, 60)
+        assert self._service.poll() is None
 
     def stop(self):
         os.killpg(self._service.pid, signal.SIGTERM)
@@ -75,8 +77,8 @@ class Podman:
                 entry = tarfile.TarInfo(link)
                 entry.type, entry.linkname = tarfile.SYMTYPE, f"usr/{link}"
                 tar.addfile(entry)
-            for name, file in {"usr" + one.removeprefix("/usr"): one for one in files}.items():
-                tar.add(file, name)
+            for inside, file in {"usr" + one.removeprefix("/usr"): one for one in files}.items():
+                tar.add(file, inside)
             tar.dereference = False
             for tree in trees:
                 tar.add(tree)

@@ -23,9 +23,9 @@ const server = createServer({ allowHalfOpen: true }, (socket) => {
     } else if (kind === KIND.START) {
       command = new Command(vm, socket, JSON.parse(payload));
     } else if (kind === KIND.STDIN) {
-      command?.input(payload);
+      command?.input.add(payload);
     } else if (kind === KIND.STDIN_END) {
-      command?.endInput();
+      command?.input.end();
     } else if (kind === KIND.SIGNAL) {
       await command?.signal(payload[0]);
     }
