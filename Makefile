@@ -1,4 +1,4 @@
-.PHONY: run test test-live bench system clean
+.PHONY: run test test-live bench bench-drivers system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -17,6 +17,9 @@ test-live: system $(BIN)/realm $(BIN)/tox
 
 bench: system $(BIN)/tox
 	$(BIN)/tox run -q -e bench
+
+bench-drivers: system $(BIN)/tox
+	$(BIN)/tox run -q -e bench-drivers
 
 system:
 	@sh scripts/install-system-packages

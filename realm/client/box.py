@@ -18,6 +18,7 @@ from realm.streams import Feed
 
 StrPath = str | os.PathLike[str]
 MAX_OUTPUT = 64 << 20
+_NOT_TALKING = (errors.VERSION_MISMATCH, errors.DAEMON_UNREACHABLE, errors.DAEMON_DIED)
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,7 @@ class Box:
         try:
             stopped = self.call(operation) if crashed else self._call_if_running(operation)
         except RealmError as error:
-            if not all or error.code not in (errors.VERSION_MISMATCH, errors.DAEMON_UNREACHABLE):
+            if not all or error.code not in _NOT_TALKING:
                 raise
         daemon_stopped = all and dial.stop(self._caller.folders)
         return (stopped or {"sessions_stopped": 0}) | {"daemon_stopped": daemon_stopped}

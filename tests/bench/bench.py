@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,30 +11,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from scaffolding import put
+from timing import medians, report
 from user import PROGRAM, User, memory_mb
 
 FRESH_BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true".split()
 GIGABYTE = ["head", "-c", "1000000000", "/dev/zero"]
 FILE_WORK = "cp -r ../tree copy && grep -rc zzz copy >/dev/null; tar cf - copy | wc -c; rm -r copy"
-
-
-def medians(rounds, **contestants):
-    """Median milliseconds. The contestants take turns, so that they share the machine's moods."""
-    times = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, contestant in contestants.items():
-            prepare, action = contestant if isinstance(contestant, tuple) else (None, contestant)
-            if prepare:
-                prepare()
-            start = time.perf_counter()
-            action()
-            times[name].append((time.perf_counter() - start) * 1000)
-    return [statistics.median(values) for values in times.values()]
-
-
-def report(what, figure, target="", met=None):
-    verdict = {True: "met", False: "MISSED", None: ""}[met]
-    print(f"{what:<44}{figure:<46}{target:<12}{verdict}", flush=True)
 
 
 class Bench:

@@ -1,5 +1,8 @@
 import json
 import os
+import re
+import subprocess
+import sys
 
 import pytest
 from scaffolding import install_plugin, layered_python
@@ -145,3 +148,15 @@ def test_a_broken_plugin_fails_doctor_and_breaks_nothing_else(author):
     refused(author.realm("bad", "--any"), "PLUGIN_BROKEN", status=1)
     author.configure('driver = "bad"')
     refused(author.sh("true"), "PLUGIN_BROKEN")
+
+
+def test_drivers_that_are_not_in_use_are_skipped_by_doctor_and_never_loaded(user):
+    checks = {check["id"]: check["status"] for check in user.json("doctor")["checks"]}
+    others = ("podman", "podman-service", "openshell", "agentos", "anda-bridge")
+    assert [checks[name] for name in others] == ["skip"] * 5
+    code = (
+        "import sys, realm.daemon.server; from realm.policy import selection, settings; "
+        "selection.select(settings.load([])); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
+    assert {name for name in loaded if re.fullmatch("realm_[a-z]+|httpx", name)} == {"realm_bwrap"}

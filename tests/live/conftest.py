@@ -2,12 +2,18 @@ import glob
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from live.tools import PATH, SHELL_TOOLS, TOOLS, private_podman, require
-from scaffolding import script
+from live.tools import (
+    PATH,
+    SHELL_TOOLS,
+    TOOLS,
+    agentos_settings,
+    private_gateway,
+    private_podman,
+    require,
+)
 from user import User
 
 
@@ -39,37 +45,17 @@ def node_image(podman):
 
 @pytest.fixture(scope="session")
 def libpod_settings(podman):
-    limits = str(podman.has_limits).lower()
-    return f'driver = "libpod"\n[drivers.libpod]\nsocket = "{podman.socket}"\nlimits = {limits}\n'
+    return podman.settings
 
 
 @pytest.fixture(scope="session")
 def agentos_package():
-    require(TOOLS / "agentos/node_modules", "AGENTOS_MISSING")
-    return f'[drivers.agentos]\npackage = "{TOOLS}/agentos"\n'
-
-
-@pytest.fixture(scope="session")
-def openshell_program(tmp_path_factory):
-    real = require(TOOLS / "openshell/bin/openshell", "OPENSHELL_MISSING")
-    libraries = require(TOOLS / "conda/x86_64-conda-linux-gnu/sysroot/lib64", "OPENSHELL_MISSING")
-    loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}:{TOOLS}/conda/lib"
-    return script(tmp_path_factory.mktemp("cli") / "openshell", f'exec {loader} {real} "$@"')
+    return agentos_settings()
 
 
 @pytest.fixture
-def gateway(podman, openshell_program):
-    sys.path.insert(0, str(TOOLS / "openshell"))
-    try:
-        from live.gateway import serving
-    finally:
-        sys.path.pop(0)
-    with serving(podman) as gateway:
-        gateway.env = {"OPENSHELL_GATEWAY_ENDPOINT": gateway.url}
-        gateway.settings = lambda image: (
-            f'[drivers.openshell]\nimage = "{image}"\nprogram = "{openshell_program}"\n'
-            f'podman_socket = "{podman.socket}"\n'
-        )
+def gateway(podman):
+    with private_gateway(podman) as gateway:
         yield gateway
 
 

@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from scaffolding import eventually, put
+from scaffolding import eventually, put, script
 
 TOOLS = Path(os.environ.get("REALM_LIVE_TOOLS", "/nonexistent"))
 PATH = f"{TOOLS}/conda/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -66,6 +67,11 @@ class Podman:
         controllers = self("info", "--format", "{{.Host.CgroupControllers}}")
         return all(name in controllers for name in ("cpu", "memory", "pids"))
 
+    @property
+    def settings(self):
+        limits = str(self.has_limits).lower()
+        return f'driver = "libpod"\n[drivers.libpod]\nsocket = "{self.socket}"\nlimits = {limits}\n'
+
     def image(self, name, programs=(), trees=(), libraries_of=()):
         """Make an image of this machine's own `programs` and their libraries, and give its pin."""
         files = {found for program in programs for found in _with_libraries(program)}
@@ -117,3 +123,28 @@ def private_podman():
         for pid in pauses:
             os.kill(pid, signal.SIGKILL)
         shutil.rmtree(podman.folder, ignore_errors=True)
+
+
+def agentos_settings():
+    require(TOOLS / "agentos/node_modules", "AGENTOS_MISSING")
+    return f'[drivers.agentos]\npackage = "{TOOLS}/agentos"\n'
+
+
+@contextmanager
+def private_gateway(podman):
+    real = require(TOOLS / "openshell/bin/openshell", "OPENSHELL_MISSING")
+    libraries = require(TOOLS / "conda/x86_64-conda-linux-gnu/sysroot/lib64", "OPENSHELL_MISSING")
+    loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}:{TOOLS}/conda/lib"
+    program = script(podman.folder / "openshell", f'exec {loader} {real} "$@"')
+    if (stubs := str(TOOLS / "openshell")) not in sys.path:
+        sys.path.append(stubs)
+    from live.gateway import serving
+
+    with serving(podman) as gateway:
+        gateway.program = program
+        gateway.env = {"OPENSHELL_GATEWAY_ENDPOINT": gateway.url}
+        gateway.settings = lambda image: (
+            f'[drivers.openshell]\nimage = "{image}"\nprogram = "{program}"\n'
+            f'podman_socket = "{podman.socket}"\n'
+        )
+        yield gateway

@@ -1,0 +1,23 @@
+"""Takes and prints the benchmarks' measurements."""
+
+import statistics
+import time
+
+
+def medians(rounds, **contestants):
+    """Median milliseconds. The contestants take turns, so that they share the machine's moods."""
+    times = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, contestant in contestants.items():
+            prepare, action = contestant if isinstance(contestant, tuple) else (None, contestant)
+            if prepare:
+                prepare()
+            start = time.perf_counter()
+            action()
+            times[name].append((time.perf_counter() - start) * 1000)
+    return [statistics.median(values) for values in times.values()]
+
+
+def report(what, figure, target="", met=None):
+    verdict = {True: "met", False: "MISSED", None: ""}[met]
+    print(f"{what:<44}{figure:<46}{target:<12}{verdict}", flush=True)
