@@ -61,6 +61,10 @@ class Plugin(ABC):  # noqa: B024
         self.settings = settings
         self.context = context
 
+    def private_files(self) -> list[str]:
+        """Files with this plugin's credentials. Nothing starts that would show one to a command."""
+        return []
+
 
 # Processes
 
@@ -229,6 +233,8 @@ class Runtime(Plugin):
 
     #: Whether `spawn` honours `Command.terminal`.
     terminal: ClassVar[bool] = False
+    #: Whether `Process.end` also reaches a process that has detached itself from its parent.
+    ends_detached: ClassVar[bool] = True
     #: The code to report after five failures in a row.
     crash_loop: ClassVar[Code]
 

@@ -9,6 +9,7 @@ import trio
 
 from realm.kernel import errors
 from realm.policy import inside
+from realm.policy.containers import is_unicode
 from realm.ports import (
     AbsolutePath,
     Code,
@@ -43,6 +44,8 @@ class AgentOsSettings(Model):
 class AgentOsRuntime(Runtime):
     Settings = AgentOsSettings
     crash_loop = AGENTOS_CRASH_LOOP
+    # Its API has no way to kill the child of a Node program's `spawn(…, {detached: true})`.
+    ends_detached = False
     settings: AgentOsSettings
 
     def __init__(self, settings: AgentOsSettings, context: Context) -> None:
@@ -93,7 +96,7 @@ class AgentOsRuntime(Runtime):
 
     async def spawn(self, command: Command) -> Process:
         frame = start_frame(command, self._sandbox.spec.env if self._sandbox else {})
-        if len(frame) > MAX_FRAME or re.search("[\ud800-\udfff]", "".join(command.argv)):
+        if len(frame) > MAX_FRAME or not all(map(is_unicode, command.argv)):
             reason = "agentOS takes only arguments in UTF-8, and 1 MB of them at most"
             raise RealmError(errors.LIMIT_EXCEEDED, reason, "put them in a script in the workspace")
         link = await self._open()

@@ -30,6 +30,9 @@ class AndaBridge(Bridge):
         self._watching = trio.CancelScope()
         self._stopped: trio.Event | None = None
 
+    def private_files(self) -> list[str]:
+        return [self.settings.token_file] if self.settings.token_file else []
+
     def subscribe(self, listener: Callable[[BridgeEvent], None]) -> None:
         self._listeners.append(listener)
 

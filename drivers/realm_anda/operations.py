@@ -41,15 +41,13 @@ def _require_allowed(name: str, allowed: list[str], key: str) -> None:
         )
 
 
-def _token(call: Call, bridge: AndaBridge) -> str | None:
+def _token(bridge: AndaBridge) -> str | None:
     """Read for each call, so that it can be renewed and is never stored."""
     if not (file := bridge.settings.token_file):
         return None
     problem = "is not a file that holds one token"
     if not keeps_secrets(bridge.settings.url):
         problem = "would be sent in the clear: the url is neither https nor on this machine"
-    elif any(Path(path).is_relative_to(call.workspace) for path in (file, os.path.realpath(file))):
-        problem = "is in the workspace, where commands can read it"
     elif os.path.isfile(file) and os.access(file, os.R_OK):
         token = Path(file).read_text(encoding="utf-8-sig", errors="replace").strip()
         if token and token.isascii() and token.isprintable():
@@ -60,8 +58,11 @@ def _token(call: Call, bridge: AndaBridge) -> str | None:
 
 
 def _plain(value: object) -> Any:
-    """CBOR has types that JSON, and so the callers, do not."""
-    return json.loads(json.dumps(value, default=str, skipkeys=True))
+    """Anda's outputs are JSON values, though CBOR could carry more."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise mismatch("output is not a JSON value") from None
 
 
 async def _tools(call: Call, _: Model) -> dict[str, Any]:
@@ -80,7 +81,12 @@ async def _tools(call: Call, _: Model) -> dict[str, Any]:
 async def _call(call: Call, params: ToolCall) -> dict[str, Any]:
     bridge = _bridge(call)
     _require_allowed(params.tool, bridge.settings.tools, "tools")
-    token = _token(call, bridge)
+    try:
+        json.dumps(params.args, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError):
+        fix = "use only what JSON can hold"
+        raise RealmError(errors.SCHEMA_INVALID, "args is not a JSON value", fix) from None
+    token = _token(bridge)
     reply = await bridge.server.call("tool_call", {"name": params.tool, "args": params.args}, token)
     if "output" not in reply:
         raise mismatch("output is missing")
@@ -92,7 +98,7 @@ async def _call(call: Call, params: ToolCall) -> dict[str, Any]:
 async def _ask(call: Call, params: Question) -> dict[str, Any]:
     bridge = _bridge(call)
     _require_allowed(params.agent, bridge.settings.agents, "agents")
-    token = _token(call, bridge)
+    token = _token(bridge)
     question = {"name": params.agent, "prompt": os.fsencode(params.prompt).decode(errors="replace")}
     reply = await bridge.server.call("agent_run", question, token)
     if reply.get("failed_reason"):

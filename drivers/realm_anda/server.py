@@ -69,6 +69,12 @@ def _unreachable(why: str) -> RealmError:
     )
 
 
+def _unfinished(why: str) -> RealmError:
+    """Not retryable: the tool may have run."""
+    fix = "see whether it took effect; call_timeout under [drivers.anda] sets how long to wait"
+    return RealmError(ANDA_CALL_FAILED, f"the call was sent, but did not finish: {why}", fix)
+
+
 def _shaped(shape: type[S], data: bytes) -> S:
     try:
         return shape.model_validate(json.loads(data))
@@ -103,11 +109,13 @@ class Server:
                     async for part in reply.aiter_raw():
                         body += part
                         if len(body) > MAX_REPLY:
-                            raise mismatch(f"its reply is over {MAX_REPLY >> 20} MB")
+                            why = f"its reply is over {MAX_REPLY >> 20} MB"
+                            raise mismatch(why) if method == "GET" else _unfinished(why)
                     return reply.status_code, bytes(body)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise _unreachable(type(error).__name__) from error
-        raise _unreachable(f"no answer in {seconds:g} s")
+            unsent = method == "GET" or isinstance(error, httpx.ConnectError)
+            raise (_unreachable if unsent else _unfinished)(type(error).__name__) from error
+        raise (_unreachable if method == "GET" else _unfinished)(f"no answer in {seconds:g} s")
 
     async def _discover(self, shape: type[S], path: str) -> S:
         """Anonymously: no credential goes to a server whose shape is not known yet."""

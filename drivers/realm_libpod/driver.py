@@ -37,9 +37,9 @@ class LibpodSettings(Model):
     image: PinnedImage | None = None
     limits: bool = True
     #: By default three quarters of the machine's memory, and all of its CPUs.
-    memory_mb: Annotated[int, Field(ge=64)] | None = None
+    memory_mb: Annotated[int, Field(ge=64, le=1 << 30)] | None = None
     cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
-    processes: Annotated[int, Field(ge=16)] = 4096
+    processes: Annotated[int, Field(ge=16, le=1 << 22)] = 4096
 
 
 class LibpodDriver(SandboxDriver):

@@ -14,6 +14,7 @@ from realm.guest.launch import GUEST_MOUNT, PYTHON, all_mounts, guest_argv
 from realm.guest.local import LocalSandbox, sealing
 from realm.guest.mounts import protections
 from realm.policy import inside
+from realm.policy.containers import is_unicode
 from realm.ports import Code, Command, Mount, Process, RealmError, SandboxSpec
 from realm_libpod import transport
 from realm_libpod.client import Client
@@ -54,7 +55,7 @@ def profile_for(
         Bind(p, p, kind == "pin") for kind, p, _ in protections(spec.workspace, spec.protected)
     ]
     for bind in binds:
-        if not _is_unicode(bind.source):
+        if not is_unicode(bind.source):
             raise RealmError(
                 PODMAN_PATH_UNSUPPORTED,
                 f"Podman cannot mount {bind.source}: the path is not UTF-8",
@@ -65,15 +66,15 @@ def profile_for(
     return Profile(tuple(binds), scratch, hidden, limits, image)
 
 
-def _is_unicode(path: str) -> bool:
-    return not any("\ud800" <= char <= "\udfff" for char in path)
-
-
 def _make_root(root: Path, spec: SandboxSpec, profile: Profile) -> None:
     """An empty tree to show the host's tools in, so that no image is needed."""
     links = [mount for mount in spec.mounts if mount.kind == "link"]
     # A folder that rootless Podman had to make would be another id's, and could not be emptied.
-    for target in [*(one.target for one in (*profile.binds, *links)), *profile.scratch]:
+    for target in [
+        *(b.target for b in profile.binds),
+        *(m.target for m in links),
+        *profile.scratch,
+    ]:
         (root / target.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
     for link in links:
         (root / link.target.lstrip("/")).symlink_to(link.source)

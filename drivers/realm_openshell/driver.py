@@ -14,7 +14,7 @@ from realm.kernel import atomic
 from realm.kernel.errors import SCHEMA_INVALID
 from realm.kernel.store import checked, sandbox_name
 from realm.policy import inside
-from realm.policy.containers import PinnedImage, files_folder
+from realm.policy.containers import PinnedImage, files_folder, is_unicode
 from realm.ports import (
     AbsolutePath,
     Context,
@@ -39,7 +39,7 @@ class OpenShellSettings(Model):
     #: The socket of the Podman that the gateway uses.
     podman_socket: AbsolutePath | None = None
     cpus: Annotated[float, Field(ge=0.01, le=4096)] = 2
-    memory_mb: Annotated[int, Field(ge=64)] = 4096
+    memory_mb: Annotated[int, Field(ge=64, le=1 << 30)] = 4096
     #: More folders of the image that commands may read, such as /opt.
     readable: list[AbsolutePath] = []  # noqa: RUF012
 
@@ -126,6 +126,8 @@ class OpenShellDriver(SandboxDriver):
         for path in (self._folder, folder, folder / "commands"):
             path.mkdir(0o700, parents=True, exist_ok=True)
         mounts = all_mounts(spec, Mount("write", COMMANDS, str(folder / "commands")))
+        if not all(is_unicode(mount.source) for mount in mounts):
+            raise _start_failed("a path to mount is not UTF-8", "rename it, or use another driver")
         user = inside.account()
         document = policy.document(mounts, user.uid, user.gid, self.settings.readable)
         atomic.write(folder / "policy.json", json.dumps(document, indent=2).encode())

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import select
 import shlex
 import signal
 from contextlib import suppress
@@ -12,6 +13,7 @@ import trio
 
 from realm.kernel import errors
 from realm.policy import inside
+from realm.policy.containers import is_unicode
 from realm.ports import Command, Exit, Process, RealmError, Sandbox, SandboxSpec
 from realm_libpod.client import Client
 from realm_openshell import argv
@@ -22,7 +24,10 @@ COMMANDS = f"{inside.ROOT}/commands"
 
 # The CLI exits 1 on its own errors, and 0 if the stream just ends. So the command's file is emptied
 # when it has really ended, and only then is the status its own. The shell itself stays silent.
-_WRAPPER = 'exec 3>&2 2>/dev/null; (exec 2>&3 3>&-; . "$0" && exec "$@"); s=$?; : >"$0"; exit $s'
+_WRAPPER = (
+    "trap : HUP INT TERM; exec 3>&2 2>/dev/null; "
+    '(exec 2>&3 3>&-; . "$0" && exec "$@"); s=$?; : >"$0"; exit $s'
+)
 # An exec cannot be signalled, so a second one finds the tree by the variable that it inherits.
 _SIGNAL = (
     'for s; do found=; for f in $(grep -ls "REALM_COMMAND=$0" /proc/[0-9]*/environ); do '
@@ -95,7 +100,7 @@ def _check(command: Command) -> None:
     problem = None
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in command.env):
         problem = "variables whose names a shell accepts"
-    elif any("\ud800" <= char <= "\udfff" for word in command.argv for char in word):
+    elif not all(map(is_unicode, command.argv)):
         problem = "arguments in UTF-8"
     elif len(command.argv) > _MAX_ARGUMENTS:
         problem = f"at most {_MAX_ARGUMENTS} arguments"
@@ -106,12 +111,20 @@ def _check(command: Command) -> None:
         raise RealmError(errors.LIMIT_EXCEEDED, reason, "put the rest in a script in the workspace")
 
 
+def _is_closed(pipe: int | None) -> bool:
+    poll = select.poll()
+    if pipe is not None:
+        poll.register(pipe, select.POLLERR)
+    return bool(poll.poll(0))
+
+
 class _Exec(Process):
     def __init__(self, sandbox: OpenShellSandbox, command: Command, file: Path, fd: int) -> None:
         self._sandbox = sandbox
         self._file = file
         self._fd = fd
         self._ended = False
+        self._stdout = command.stdout
         self._signals, self._pending = trio.open_memory_channel[int](8)
         workload = ("/bin/sh", "-c", _WRAPPER, f"{COMMANDS}/{file.name}", *command.argv)
         self.child = sandbox.cli.start(sandbox.exec_argv(*workload), command)
@@ -131,10 +144,12 @@ class _Exec(Process):
             ended = await self.child.wait()
             tasks.cancel_scope.cancel()
         if os.fstat(self._fd).st_size:
+            if _is_closed(self._stdout):
+                return Exit(128 + signal.SIGPIPE)
             raise RealmError(
                 errors.COMMAND_LOST,
                 f"openshell exited with status {ended.status} before the command had ended",
-                "see its message above, and check the gateway with `openshell status`",
+                "see its message above; input is limited to 4 MB, and the gateway must be up",
             )
         self._ended = ended.status <= 128
         return ended

@@ -32,12 +32,17 @@ def failed_properties(request: Request, inspect: Mapping[str, Any]) -> list[str]
             "own processes": lambda: host("PidMode") == "private",
             "own network": lambda: host("NetworkMode") not in ("host", ""),
             "memory limit": lambda: 0 < host("Memory") <= request.memory_mb << 20,
-            "CPU limit": lambda: host("CpuQuota") > 0,
+            "CPU limit": lambda: (
+                0 < host("CpuQuota") / (host("CpuPeriod") or 100_000) <= request.cpus + 0.001
+            ),
             "pinned image": lambda: (
                 digest_of(request.image)
                 in (inspect["ImageDigest"], digest_of(inspect["ImageName"]))
             ),
             "expected mounts": lambda: asked <= binds(),
-            "no other writable mount": lambda: not any(rw for *_, rw in binds() - asked),
+            # The gateway adds its supervisor and certificates, under names of its own.
+            "no other mount": lambda: all(
+                "openshell" in target and not writable for _, target, writable in binds() - asked
+            ),
         }
     )

@@ -193,6 +193,9 @@ class Box:
             stopped = self.call(operation) if crashed else self._call_if_running(operation)
         except RealmError as error:
             if not all or error.code not in _NOT_TALKING:
+                # The next daemon cleans up from the records, so this one need not stay.
+                if all:
+                    dial.stop(self._caller.folders)
                 raise
         daemon_stopped = all and dial.stop(self._caller.folders)
         return (stopped or {"sessions_stopped": 0}) | {"daemon_stopped": daemon_stopped}

@@ -31,3 +31,5 @@ def log_to(path: str) -> None:
         handlers=[_Log(path, maxBytes=MAX_BYTES, backupCount=1, encoding="utf-8")],
     )
     logging.captureWarnings(True)
+    # It logs every request, and a bridge makes one every few seconds.
+    logging.getLogger("httpx").setLevel(logging.WARNING)

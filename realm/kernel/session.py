@@ -21,7 +21,7 @@ _FIXES = {
     State.CONNECTING: "try again in a moment",
     State.DEGRADED: "wait for it to recover; `realm status` shows why it has not",
     State.ERROR: "run `realm retry`",
-    State.STOPPING: "wait for it to stop, or run `realm down` to finish that",
+    State.STOPPING: "run `realm down` to finish that, or if it cannot, `realm down --all`",
 }
 
 

@@ -30,6 +30,11 @@ def digest_of(image: str) -> str:
     return image.rpartition("@")[2]
 
 
+def is_unicode(text: str) -> bool:
+    """False for a name with bytes that are not UTF-8, which JSON and gRPC cannot carry."""
+    return not re.search("[\ud800-\udfff]", text)
+
+
 def files_folder(context: Context, driver: str, endpoint: str) -> Path:
     """Where a driver keeps a folder for each session. It exists only once the endpoint was used."""
     return context.folder / f"{driver}-{hashlib.sha256(os.fsencode(endpoint)).hexdigest()[:8]}"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from realm.folders import Folders, make_private, within
-from realm.kernel import atomic
+from realm.kernel import atomic, errors
+from realm.kernel.errors import RealmError
 from realm.policy import (
     environment,
     git_folders,
@@ -97,6 +98,11 @@ def build(workspace: str, asker: Asker) -> Profile:
     if shared := git_folders.shared_folder(workspace, folders):
         mounts.append(Mount("write", shared, shared))
     shown = tuple(m for m in system.arrange(mounts) if not within(m.target, workspace))
+    for choice in selection.choices():
+        for path in choice.make(folders, env).private_files():
+            _require_unseen(
+                path, choice.name, [workspace, *(m.source for m in shown if m.kind != "link")]
+            )
     variables = environment.for_commands(env, tools)
     return Profile(
         settings=loaded.settings,
@@ -106,3 +112,14 @@ def build(workspace: str, asker: Asker) -> Profile:
         etc_folder=kept / "etc",
         witness=witness,
     )
+
+
+def _require_unseen(path: str, plugin: str, shown: list[str]) -> None:
+    links, real = workspaces.trace(path)
+    for folder in filter(None, shown):
+        if within(real, folder) or (folder == shown[0] and any(within(x, folder) for x in links)):
+            raise RealmError(
+                errors.CREDENTIAL_PATH_DENIED,
+                f"{path}, a credential of {plugin}, is in {folder}, which commands can read",
+                "move it out, for example beside Realm's settings",
+            )

@@ -118,13 +118,14 @@ class CommandConformance(_Base):
         assert command.exit.status == 128 + signal.SIGTERM
 
     async def test_ending_a_command_ends_its_tree_and_nothing_else(self, rig: Rig) -> None:
-        doomed, spared = rig.workspace / "doomed", rig.workspace / "spared"
-        escape = f"setsid sh -c '{_heart('doomed')}' &"
+        runtime = rig.profile.selection.runtime
+        detach = "setsid" if not runtime or runtime.plugin.ends_detached else ""
+        hearts = [rig.workspace / name for name in ("spared", "doomed", "child")]
+        tree = f"{detach} sh -c '{_heart('child')}' & {_heart('doomed')}"
         async with rig.running(), rig.started("sh", "-c", _heart("spared")):
-            async with rig.started("sh", "-c", f"{escape} {_heart('doomed')}"):
-                await eventually(lambda: spared.exists() and doomed.exists())
-                assert await _beats(doomed)
-            assert (await _beats(doomed), await _beats(spared)) == (False, True)
+            async with rig.started("sh", "-c", tree):
+                await eventually(lambda: all(file.exists() for file in hearts))
+            assert [await _beats(file) for file in hearts] == [True, False, False]
 
 
 class SandboxConformance(CommandConformance):

@@ -50,9 +50,11 @@ def test_the_token_goes_to_calls_and_nowhere_else(user, server):
     assert "hunter2" not in said
 
 
-def test_a_token_in_the_workspace_is_refused(user, server):
-    user.configure(f'{server.settings}token_file = "{put(user.project / "token", "x")}"')
-    refused(user.realm("anda", "call", "add", "[]"), "SCHEMA_INVALID", status=1)
+@pytest.mark.parametrize("place", ["code/project", "tools/bin"])
+def test_a_token_that_commands_could_read_stops_them(user, server, place):
+    user.configure(f'{server.settings}token_file = "{put(user.home / place / "tok", "x")}"')
+    env = {"PATH": f"{user.home}/tools/bin:{user.env['PATH']}"}
+    refused(user.sh("true", env=env), "CREDENTIAL_PATH_DENIED")
 
 
 def test_the_session_follows_the_server(user, server):

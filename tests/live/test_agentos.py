@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from scaffolding import eventually, script
+from scaffolding import eventually, put, script
 from user import processes, refused
 
 from realm.testing.conformance import CommandConformance
@@ -110,3 +110,11 @@ def test_commands_that_start_at_once_each_run_once(user):
             (0, str(n), b"") for n in range(8)
         ]
     assert [(user.project / f"f{n}").read_text() for n in range(8)] == list("01234567")
+
+
+@pytest.mark.parametrize("size", [300, 300_000])
+def test_node_programs_and_scripts_read_their_input(user, size):
+    code = "console.log(require('fs').readFileSync(0).length)"
+    put(user.project / "count", f"#!/usr/bin/env node\n{code}\n", 0o755)
+    for argv in (["node", "-e", code], ["./count"]):
+        assert user.realm("run", "--", *argv, input=bytes(size)).stdout == b"%d\n" % size

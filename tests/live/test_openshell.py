@@ -57,9 +57,16 @@ def test_a_timeout_ends_the_tree(user):
 
 @pytest.mark.parametrize(
     ("option", "lacks"),
-    [("--memory=0", "memory limit"), ("--volume={home}:/home:rw", "no other writable mount")],
+    [
+        ("--memory=0", "memory limit"),
+        ("--cpus=1.5", "CPU limit"),
+        ("--volume={home}:/home:ro", "no other mount"),
+    ],
 )
-def test_a_container_that_fails_verification_is_destroyed(user, gateway, podman, option, lacks):
+def test_a_container_that_fails_verification_is_destroyed(
+    user, gateway, podman, settings, option, lacks
+):
+    user.configure(settings + "cpus = 1")
     gateway.extra = [option.format(home=user.home)]
     assert lacks in refused(user.sh("true"), "OPENSHELL_START_FAILED")
     assert (gateway.sandboxes, gateway.execs, podman.containers()) == ({}, [], [])
@@ -91,5 +98,12 @@ def test_with_the_gateway_down_nothing_starts_and_down_still_ends_the_container(
     gateway.stop()
     refused(user.realm("down"), "OPENSHELL_UNREACHABLE", status=1)
     assert user.json("status")["state"] == "stopping"
-    os.kill(user.json("status")["daemon_pid"], signal.SIGKILL)
+    refused(user.realm("down", "--all"), "OPENSHELL_UNREACHABLE", status=1)
+    assert user.json("status")["daemon_pid"] is None
     refused(user.sh("true"), "OPENSHELL_UNREACHABLE")
+
+
+def test_a_closed_pipe_and_a_signal_to_the_group_give_their_statuses(user):
+    endless = """"$@" run -- sh -c 'while :; do echo y; done' | head -1; echo ${PIPESTATUS[0]}"""
+    assert user.host(endless).stdout == "y\n141\n"
+    assert user.sh("kill 0").returncode == 143

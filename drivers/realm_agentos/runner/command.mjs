@@ -1,10 +1,12 @@
 // One command in the virtual machine.
 import { randomUUID } from "node:crypto";
+import { readFileSync, statSync } from "node:fs";
 import { constants } from "node:os";
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { KIND, send } from "./frames.mjs";
 import { Input } from "./input.mjs";
-import { PATH, SCRATCH, requireAlive } from "./machine.mjs";
+import { PATH, requireAlive } from "./machine.mjs";
 
 // The machine cannot hold a command back, so output waits here for a slow reader.
 const BACKLOG_BYTES = 128 << 20;
@@ -12,6 +14,18 @@ const SIGNALS = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1",
 // A command that never started looks like one that printed this and exited with 1.
 const REJECTED = /^sidecar rejected request \d+: (.*)/;
 const START_SECONDS = 30;
+
+function isShell(program, cwd) {
+  try {
+    const file = resolve(cwd, program);
+    if (program.includes("/") && statSync(file).isFile() && statSync(file).size < 1 << 20) {
+      return /^#!.*\b(ba)?sh\b/.test(readFileSync(file, "latin1"));
+    }
+  } catch {
+    // It is one of the machine's own files, or none.
+  }
+  return /(^|\/)(ba)?sh$/.test(program);
+}
 
 export class Command {
   input = new Input((limit) =>
@@ -29,7 +43,7 @@ export class Command {
 
   async run() {
     await this.input.ready;
-    const file = this.input.needsFile && `${SCRATCH}/${randomUUID()}`;
+    const file = this.input.needsFile && `/tmp/.input-${randomUUID()}`;
     if (file) await this.vm.filesystem.writeFile(file, Buffer.concat(this.input.parts));
     const deadline = Date.now() + START_SECONDS * 1000;
     let status = await this.attempt(file);
@@ -39,7 +53,7 @@ export class Command {
       status = await this.attempt(file);
     }
     if (status === 1) await requireAlive(this.vm);
-    if (this.rejection?.includes("command not found") || (status === 127 && !this.spoke)) {
+    if (this.rejection?.includes("command not found")) {
       this.refuse("command not found in agentOS", 127);
     } else if (this.rejection) {
       this.refuse(`${this.rejection} (AGENTOS_FAILED)`);
@@ -52,9 +66,10 @@ export class Command {
     this.rejection = undefined;
     if (this.ended) return 125;
     let { argv, cwd, env } = this.request;
-    // Only the shell can run a script. With exec, since a child shell hangs on large streams.
+    // Only the shell can run a script. A child shell hangs on large streams, and Node fails on exec.
     if (file || argv[0].includes("/") || argv[0].startsWith("python")) {
-      argv = ["sh", "-c", `exec "$@"${file ? ` <${file}` : ""}`, "sh", ...argv];
+      const exec = isShell(argv[0], cwd) ? "exec " : "";
+      argv = ["sh", "-c", `${exec}"$@"${file ? ` <${file}` : ""}`, "sh", ...argv];
     }
     this.spawned = this.vm.process.spawn(argv[0], argv.slice(1), {
       cwd,

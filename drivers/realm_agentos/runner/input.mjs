@@ -9,6 +9,7 @@ export class Input {
   size = 0;
   ended = false;
   #settled = false;
+  #whole = false;
 
   // `onOverflow` gets the limit that was passed.
   constructor(onOverflow) {
@@ -19,7 +20,7 @@ export class Input {
   }
 
   get needsFile() {
-    return this.size > STREAM_BYTES;
+    return this.size > STREAM_BYTES || this.#whole;
   }
 
   #wait() {
@@ -47,6 +48,8 @@ export class Input {
 
   end() {
     this.ended = true;
+    // Node's readFileSync(0) reads nothing from a stream.
+    this.#whole = !this.#settled && this.size > 0;
     this.#settle();
   }
 
