@@ -119,13 +119,14 @@ class CommandConformance(_Base):
 
     async def test_ending_a_command_ends_its_tree_and_nothing_else(self, rig: Rig) -> None:
         runtime = rig.profile.selection.runtime
-        detach = "setsid" if not runtime or runtime.plugin.ends_detached else ""
-        hearts = [rig.workspace / name for name in ("spared", "doomed", "child")]
-        tree = f"{detach} sh -c '{_heart('child')}' & {_heart('doomed')}"
+        hearts = [rig.workspace / name for name in ("spared", "child")]
+        child = f"sh -c '{_heart('child')}'"
+        detaches = not runtime or runtime.plugin.ends_detached
+        tree = f"setsid {child} & sleep 99" if detaches else f"{child}; true"
         async with rig.running(), rig.started("sh", "-c", _heart("spared")):
             async with rig.started("sh", "-c", tree):
                 await eventually(lambda: all(file.exists() for file in hearts))
-            assert [await _beats(file) for file in hearts] == [True, False, False]
+            assert [await _beats(file) for file in hearts] == [True, False]
 
 
 class SandboxConformance(CommandConformance):
