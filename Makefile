@@ -1,4 +1,4 @@
-.PHONY: run test test-live bench bench-drivers system clean
+.PHONY: run test test-live bench bench-drivers bench-history system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -15,11 +15,8 @@ test-live: system $(BIN)/realm $(BIN)/tox
 	sh scripts/install-live-tools "$(REALM_LIVE_TOOLS)" $(BIN)/realm
 	$(BIN)/tox run -m live
 
-bench: system $(BIN)/tox
-	$(BIN)/tox run -q -e bench
-
-bench-drivers: system $(BIN)/tox
-	$(BIN)/tox run -q -e bench-drivers
+bench bench-drivers bench-history: system $(BIN)/tox
+	$(BIN)/tox run -q -e $@
 
 system:
 	@sh scripts/install-system-packages

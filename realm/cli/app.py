@@ -3,12 +3,16 @@
 import click
 
 from realm import __version__
-from realm.cli import inspection, jobs, options, run, session
+from realm.cli import history, inspection, jobs, options, run, session
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
 
 _SECTIONS = {
     "Run": [run.run, run.shell],
+    "History": [
+        *(history.undo, history.log, history.diff, history.restore, history.checkpoint),
+        *(history.capture_plan, history.seal, history.gc),
+    ],
     "Jobs": [jobs.ps, jobs.logs, jobs.kill],
     "Session": [session.up, session.down, session.status, session.retry, session.reap],
     "Set-up": [inspection.doctor, inspection.config, inspection.drivers, inspection.completion],
@@ -65,6 +69,7 @@ def app() -> None:
 
     \b
       realm run -- pytest -x    run a command; the sandbox starts by itself
+      realm undo                take back what it changed
       realm shell               open a shell in it
       realm doctor              find out why something does not work
     """

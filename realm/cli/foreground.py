@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from realm.cli.messages import complain, say
+from realm.cli.messages import complain, listening, say
 from realm.client import attach
 from realm.client.connection import Caller
 from realm.client.running import parameters
@@ -27,7 +27,7 @@ def run(
     complain: Callable[[RealmError], None] = complain,
 ) -> int:
     try:
-        caller = Caller(workspace)
+        caller = listening(Caller(workspace))
         outcome = attach.run(caller, parameters(argv, caller.folder(), env, timeout))
     except (attach.Interrupted, KeyboardInterrupt) as interrupted:
         number: int = interrupted.args[0] if interrupted.args else _SIGINT
@@ -40,6 +40,8 @@ def run(
     except OSError as error:
         complain(errors.from_os_error(error, "run the command"))
         return REFUSED
+    for notice in outcome["notices"]:
+        say(notice)
     if outcome["ending"] == "timed out":
         reason = f"the command was ended after {timeout:g} s"
         complain(RealmError(errors.TOOL_TIMEOUT, reason, "give it longer with --timeout"))

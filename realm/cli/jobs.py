@@ -2,21 +2,12 @@
 
 import shlex
 import signal
-import time
 from typing import Any
 
 import click
 
-from realm.cli import options
+from realm.cli import changes, options
 from realm.streams import write_all
-
-
-def _age(job: dict[str, Any]) -> str:
-    seconds = max(0, int(time.time() - job["started"]))
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= size:
-            return f"{seconds // size} {unit} ago"
-    return f"{seconds} s ago"
 
 
 def _state(job: dict[str, Any]) -> str:
@@ -28,7 +19,10 @@ def _state(job: dict[str, Any]) -> str:
 def ps(finished: bool) -> None:
     """List what is running in the sandbox."""
     jobs = options.box().ps(all=finished)
-    rows = [(job["id"], _state(job), _age(job), shlex.join(job["argv"])) for job in jobs]
+    rows = [
+        (job["id"], _state(job), changes.age(job["started"]), shlex.join(job["argv"]))
+        for job in jobs
+    ]
     lines = options.table([("JOB", "STATE", "STARTED", "COMMAND"), *rows])
     options.show({"jobs": jobs}, lines if jobs else ["no jobs"])
 

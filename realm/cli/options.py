@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from realm.cli.messages import complain
+from realm.cli.messages import complain, listening
 from realm.client.box import Box
 from realm.client.connection import Caller
 from realm.kernel import errors
@@ -57,7 +57,7 @@ def wants_json() -> bool:
 def caller(*, anywhere: bool = False) -> Caller:
     """`anywhere` is for commands that also work from a folder which has been deleted."""
     try:
-        return Caller(workspace())
+        return listening(Caller(workspace()))
     except RealmError as error:
         if anywhere and error.code == errors.WORKSPACE_MISSING:
             return Caller("/")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from realm.cli import options
+from realm.cli import changes, options
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
 
@@ -24,6 +24,8 @@ def _show_status(status: dict[str, Any]) -> None:
         ("session", status["session"]),
         ("jobs", status["jobs"]),
         *(("read-only", f"{path} (Realm's own code)") for path in status["read_only"]),
+        ("history", "off" if (kept := status["history_bytes"]) is None else changes.size(kept)),
+        *(("not covered", f"{path} (git's shared folder)") for path in status["not_covered"]),
         ("daemon", f"process {status['daemon_pid']}" if status["daemon_pid"] else "not running"),
     ]
     options.show(status, options.table([row for row in rows if row[1]]))

@@ -10,7 +10,7 @@ from typing import Any
 
 from realm.client import dial
 from realm.client.capture import Capture
-from realm.client.connection import Caller, Connection
+from realm.client.connection import Caller, Connection, portable
 from realm.client.running import Drain, Running, parameters
 from realm.kernel import errors
 from realm.kernel.errors import RealmError as RealmError
@@ -32,6 +32,8 @@ class Result:
     truncated: bool = False
     #: The job that holds the processes which the command left in the background.
     job: int | None = None
+    #: What Realm has to say beside the result, such as that a file is too large to be undone.
+    notices: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
@@ -129,6 +131,7 @@ class Box:
             outcome["ending"] == "timed out",
             out.truncated or err.truncated,
             outcome["job"],
+            tuple(outcome["notices"]),
         )
 
     def detach(
@@ -163,6 +166,40 @@ class Box:
         """End a job's whole tree and wait for that, or only send `signal` to its process group."""
         return self.call("kill", job=job, signal=int(signal) if isinstance(signal, int) else signal)
 
+    def checkpoint(self, label: str | None = None) -> dict[str, Any]:
+        return self.call("checkpoint", label=label)
+
+    def capture_plan(self, paths: Sequence[StrPath] = ()) -> dict[str, Any]:
+        return self.call("capture_plan", paths=_paths(paths))
+
+    def seal(self, token: str, label: str | None = None) -> dict[str, Any]:
+        return self.call("seal", token=token, label=label)
+
+    def log(self, *, limit: int = 50) -> dict[str, Any]:
+        return self.call("log", limit=limit)
+
+    def diff(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> dict[str, Any]:
+        return self.call("diff", id=id, paths=_paths(paths))
+
+    def undo(
+        self, paths: Sequence[StrPath] = (), *, dry_run: bool = False, expect: str | None = None
+    ) -> dict[str, Any]:
+        """Take back the last step. With `expect`, a dry run's fingerprint: that or nothing."""
+        return self.call("undo", paths=_paths(paths), dry_run=dry_run, expect=expect)
+
+    def restore(
+        self,
+        id: int | str,
+        paths: Sequence[StrPath] = (),
+        *,
+        dry_run: bool = False,
+        expect: str | None = None,
+    ) -> dict[str, Any]:
+        return self.call("restore", id=id, paths=_paths(paths), dry_run=dry_run, expect=expect)
+
+    def gc(self, *, dry_run: bool = False) -> dict[str, Any]:
+        return self.call("gc", dry_run=dry_run)
+
     def up(self) -> dict[str, Any]:
         return self.call("up")
 
@@ -178,9 +215,7 @@ class Box:
             return found
         from realm.policy import status
 
-        return status.unbound(
-            self.workspace, status.settings_for(self.workspace, self._caller.folders)
-        )
+        return status.without_session(self.workspace, self._caller.folders)
 
     def down(self, *, all: bool = False) -> dict[str, Any]:
         """Stop this workspace's session, or with `all` every session and the daemon."""
@@ -203,6 +238,12 @@ class Box:
 
 def _invalid(reason: str, fix: str) -> RealmError:
     return RealmError(errors.SCHEMA_INVALID, reason, fix)
+
+
+def _paths(paths: Sequence[StrPath]) -> list[str]:
+    if isinstance(paths, str | bytes | os.PathLike):
+        raise _invalid("paths is one path, not a list of them", "put it in a list")
+    return [portable(os.fsdecode(path)) for path in paths]
 
 
 def _parameters(

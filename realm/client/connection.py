@@ -14,7 +14,7 @@ from realm.policy import workspaces
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
     from realm.wire import Channel
@@ -47,6 +47,9 @@ class Caller:
         """`embedded` is for the SDK: a user's own program may import from wherever it likes."""
         self.env = dict(os.environ if env is None else env)
         self.folders = Folders(self.env)
+        #: Hears how far a long checkpoint has come, and with (0, 0) that it is over.
+        self.on_progress: Callable[[int, int], object] = lambda done, total: None
+        self.on_notice: Callable[[str], object] = lambda text: None
         self.workspace = workspaces.locate(path, self.folders)
         package = os.path.dirname(folders.__file__)
         code = (sys.prefix, sys.base_prefix, sys.executable, package)
@@ -133,10 +136,15 @@ class Connection:
             self._channel.fill()
         except (EOFError, ConnectionError):
             raise self._died() from None
-        messages = list(iter(self._channel.take, None))
-        for kind, body in messages:
+        messages = []
+        for kind, body in iter(self._channel.take, None):
+            if kind == "notice" and isinstance(body, tuple):
+                self.caller.on_progress(*body)
+                continue
+            self.caller.on_progress(0, 0)
             if kind == "error":
                 raise RealmError.from_dict(body)
+            messages.append((kind, body))
         return messages
 
     def call(self, name: str, /, **params: Any) -> dict[str, Any]:
@@ -144,6 +152,8 @@ class Connection:
         while not (messages := self.read()):
             pass
         result: dict[str, Any] = messages[0][1]
+        for notice in result.get("notices", ()):
+            self.caller.on_notice(notice)
         return result
 
     def _died(self) -> RealmError:

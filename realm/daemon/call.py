@@ -38,10 +38,13 @@ class Call:
     async def spawn(self, command: Command) -> Process:
         return await self.place.session.spawn(command)
 
-    def notify(self, notice: str) -> None:
+    def notify(self, notice: object) -> None:
         """Tell the client something before the reply, unless it is not listening."""
         with suppress(OSError):
             self._channel.send_some(pack(("notice", notice)))
+
+    def progress(self, done: int, total: int) -> None:
+        self.notify((done, total))
 
     async def ask(self, question: str) -> Any:
         await self._channel.asend(("notice", question))

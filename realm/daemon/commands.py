@@ -127,6 +127,35 @@ async def _execute(call: Call, job: Job, command: Command, timeout: float | None
     )
 
 
+async def _admit(call: Call, params: Detach, tag: str = "") -> Job:
+    """A new job, after the checkpoint that it can be undone to."""
+    timeline, settings = call.place.timeline, call.profile.settings.history
+    author = await timeline.begin(settings, params.argv, call.progress)
+    try:
+        job = call.place.jobs.add(params.argv, tag)
+    except RealmError:
+        await timeline.record(settings, author, last=True)
+        raise
+    job.author = author
+    return job
+
+
+async def _record(call: Call, job: Job, *, last: bool) -> None:
+    assert job.author
+    settings = call.profile.settings.history
+    job.notices += await call.place.timeline.record(settings, job.author, last=last)
+
+
+async def _finish(call: Call, job: Job) -> None:
+    try:
+        await job.end_process()
+    finally:
+        try:
+            await _record(call, job, last=True)
+        finally:
+            call.place.jobs.retire(job)
+
+
 async def _linger(job: Job) -> None:
     assert job.process
     with job.interruptible():
@@ -138,22 +167,24 @@ def _outcome(job: Job) -> dict[str, Any]:
         "exit_code": job.exit_code,
         "ending": job.ending,
         "reason": job.reason,
+        "notices": job.notices,
         "job": job.id if job.log else None,
     }
 
 
 async def run(call: Call, params: Run) -> dict[str, Any]:
     lent = call.take_fds(len(params.streams))
-    jobs, job = call.place.jobs, None
+    job = None
     try:
         fds: dict[str, int] = dict(zip(params.streams, lent, strict=True))
         terminal = params.terminal and Terminal(
             *params.terminal, fds["keys"], fds["screen"], call.notify
         )
         command = _command(call, params, fds, terminal)
-        job = jobs.add(params.argv, params.tag)
+        job = await _admit(call, params, params.tag)
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
+            await _record(call, job, last=False)
             # The client hands over its ends of the pipes, or the job would die of SIGPIPE.
             with job.interruptible():
                 keep, count = await call.ask("lingering")
@@ -162,10 +193,7 @@ async def run(call: Call, params: Run) -> dict[str, Any]:
     finally:
         close_all(lent)
         if job and not job.log:
-            try:
-                await job.end_process()
-            finally:
-                jobs.retire(job)
+            await _finish(call, job)
     return _outcome(job)
 
 
@@ -173,8 +201,8 @@ async def detach(call: Call, params: Detach) -> dict[str, Any]:
     pipe = list(os.pipe())
     try:
         command = _command(call, params, {"stdout": pipe[1], "stderr": pipe[1]})
-        job = call.place.jobs.add(params.argv, "")
-    except RealmError:
+        job = await _admit(call, params)
+    except BaseException:
         close_all(pipe)
         raise
 
@@ -212,6 +240,6 @@ def _to_background(
             job.ending = job.ending or "lost"
             output.append(os.fsencode(f"realm: {coded(failure, 'run the job')}\n"))
         finally:
-            call.place.jobs.retire(job)
+            await _finish(call, job)
 
     call.daemon.tasks.start_soon(attend)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import trio
 
+from realm.daemon.timeline import Author
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.states import Status
@@ -76,6 +77,8 @@ class Job:
         self.reason = ""
         #: The move that took the sandbox from under it.
         self.lost_to: Status | None = None
+        self.author: Author | None = None
+        self.notices: list[str] = []
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
 

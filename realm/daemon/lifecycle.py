@@ -15,14 +15,14 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
     now, stack, started = place.session.machine.status, place.session.stack, place.started
     if stack and started:
         driver, runtime = stack.blueprint.driver, stack.blueprint.runtime
-        report = shape.unbound(place.path, started.settings) | {
+        report = shape.unbound(place.path, started.settings, call.caller.folders) | {
             "terminal": runtime.terminal if runtime else "terminal" in driver.capabilities,
             "session": stack.session,
             "read_only": list(started.spec.protected),
             "peer": dict(call.bridge.snapshot()) if call.bridge else None,
         }
     else:
-        report = shape.unbound(place.path, shape.settings_for(place.path, call.caller.folders))
+        report = shape.without_session(place.path, call.caller.folders)
     return report | {
         "state": str(now.state),
         "reason": now.reason,
@@ -33,14 +33,18 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
     }
 
 
+async def _start(call: Call, params: Model, *, retry: bool) -> dict[str, Any]:
+    current, timeline = await call.place.start(call.caller, retry=retry), call.place.timeline
+    await timeline.catch_up(current.settings.history, call.progress)
+    return await status(call, params) | {"notices": timeline.take_notices()}
+
+
 async def up(call: Call, params: Model) -> dict[str, Any]:
-    await call.place.start(call.caller, retry=False)
-    return await status(call, params)
+    return await _start(call, params, retry=False)
 
 
 async def retry(call: Call, params: Model) -> dict[str, Any]:
-    await call.place.start(call.caller, retry=True)
-    return await status(call, params)
+    return await _start(call, params, retry=True)
 
 
 async def down(call: Call, _: Model) -> dict[str, Any]:

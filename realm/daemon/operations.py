@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from realm.daemon import commands, job_control, lifecycle
+from realm.daemon import commands, history, job_control, lifecycle
 from realm.daemon.call import Call
 from realm.kernel import errors, plugins
 from realm.kernel.errors import RealmError
@@ -34,11 +34,19 @@ TABLE = {
     "down": Row(Model, lifecycle.down),
     "down_all": Row(Model, lifecycle.down_all),
     "reap": Row(Model, lifecycle.reap),
+    "checkpoint": Row(history.Checkpoint, history.checkpoint),
+    "capture_plan": Row(history.Paths, history.capture_plan),
+    "seal": Row(history.Seal, history.seal),
+    "log": Row(history.Log, history.log),
+    "diff": Row(history.Diff, history.diff),
+    "undo": Row(history.Undo, history.undo),
+    "restore": Row(history.Restore, history.restore),
+    "gc": Row(history.Gc, history.gc),
 }
 
 
 async def perform(call: Call, name: str, given: object) -> dict[str, Any]:
-    """Validate, gate, act."""
+    """Validate, gate, checkpoint, act."""
     row: Row | Operation[Any] = TABLE.get(name) or plugins.OPERATIONS.load(name)
     try:
         params = row.params.model_validate(given)
@@ -48,5 +56,14 @@ async def perform(call: Call, name: str, given: object) -> dict[str, Any]:
     warning = None
     if row.mutation:
         call.profile, warning = await call.place.admit(call.caller, row.mutation)
-    result = await row.perform(call, params)
+    if isinstance(row, Operation) and row.mutation:
+        # A plugin's operation is one step. Realm's own commands can outlive their call.
+        timeline, settings = call.place.timeline, call.profile.settings.history
+        author = await timeline.begin(settings, [name], call.progress)
+        try:
+            result = await row.perform(call, params)
+        finally:
+            await timeline.record(settings, author, last=True)
+    else:
+        result = await row.perform(call, params)
     return result | {"warning": warning} if warning else result

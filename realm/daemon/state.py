@@ -8,16 +8,17 @@ from pathlib import Path
 
 import trio
 
+from realm.daemon.timeline import Timeline
 from realm.daemon.workspace import Workspace
 from realm.folders import Folders
-from realm.kernel import errors, plugins, reaper
+from realm.kernel import errors, plugins, pruner, reaper
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import coded
 from realm.kernel.reaper import Reaped
 from realm.kernel.session import Session
 from realm.kernel.store import Store, Target, owner_of
 from realm.policy import selection
-from realm.policy.settings import Settings
+from realm.policy.settings import Settings, workspace_folder
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,9 @@ class Daemon:
     @contextmanager
     def visit(self, path: str) -> Iterator[Workspace]:
         if path not in self._workspaces:
-            self._workspaces[path] = Workspace(path, Session(self._store, self._owner, self.tasks))
+            session = Session(self._store, self._owner, self.tasks)
+            timeline = Timeline(path, workspace_folder(self.folders, path), self.tasks)
+            self._workspaces[path] = Workspace(path, session, timeline)
         workspace = self._workspaces[path]
         workspace.visitors += 1
         try:
@@ -59,13 +62,16 @@ class Daemon:
         return trio.current_time() - self._last_used
 
     async def tidy(self) -> None:
-        """Stop the sessions of deleted workspaces, and forget those."""
+        """Prune plans, collect history, and stop the sessions of deleted workspaces."""
+        pruner.prune_all(Path(self.folders.state, "workspaces"))
         for path, workspace in list(self._workspaces.items()):
             if not os.path.isdir(path):
                 if failure := await workspace.try_to_stop("the workspace was deleted"):
                     log.warning("%s", failure)
                 elif not workspace.visitors and workspace.session.dormant:
                     del self._workspaces[path]
+            else:
+                self.tasks.start_soon(workspace.rest)
 
     async def stop_all(self, reason: str) -> list[RealmError]:
         failures: list[RealmError] = []

@@ -8,6 +8,7 @@ from functools import partial
 import trio
 
 from realm.daemon.jobs import Jobs
+from realm.daemon.timeline import Timeline
 from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -49,9 +50,10 @@ class Caller:
 
 
 class Workspace:
-    def __init__(self, path: str, session: Session) -> None:
+    def __init__(self, path: str, session: Session, timeline: Timeline) -> None:
         self.path = path
         self.session = session
+        self.timeline = timeline
         self.jobs = Jobs()
         self.visitors = 0
         self._profiles: dict[Asker, Profile] = {}
@@ -84,20 +86,22 @@ class Workspace:
 
     async def admit(self, caller: Caller, mutation: Mutation) -> tuple[Profile, str | None]:
         """Pass the gate, with the caller's policy in force. Also returns the gate's warning."""
-        current = await self._prepare(caller)
+        current = await self.policy(caller)
         draw = partial(self._draw, caller, current) if caller.may_start else None
         warning = await self.session.admit(mutation, current.settings.mode, draw)
         await self._enforce(current)
         return current, warning
 
-    async def start(self, caller: Caller, *, retry: bool) -> None:
-        current = await self._prepare(caller)
+    async def start(self, caller: Caller, *, retry: bool) -> Profile:
+        current = await self.policy(caller)
         await self.session.start(partial(self._draw, caller, current), retry=retry)
         if self.session.machine.state is not State.DEGRADED:
             self.session.check("command", current.settings.mode)
         await self._enforce(current)
+        return current
 
-    async def _prepare(self, caller: Caller) -> Profile:
+    async def policy(self, caller: Caller) -> Profile:
+        """The caller's profile, once the workspace is known to be there and the right one."""
         try:
             folder = os.stat(self.path)
         except OSError:
@@ -151,8 +155,14 @@ class Workspace:
         with trio.CancelScope(shield=True):
             await self.jobs.kill_all(reason)
             await self.session.stop(reason)
+            await self.timeline.close()
         if self.session.machine.state is State.UNBOUND:
             self._folder = self.started = self._in_force = None
+
+    async def rest(self) -> None:
+        await self.timeline.collect_if_due()
+        if not self.visitors and self.session.dormant:
+            await self.timeline.close()
 
     async def try_to_stop(self, reason: str) -> RealmError | None:
         try:

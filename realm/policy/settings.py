@@ -23,6 +23,20 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 _MAX_BYTES = 1 << 20
 
 
+Count = Annotated[int, Field(gt=0, strict=True)]
+
+
+class HistorySettings(Model):
+    enabled: Annotated[bool, Field(strict=True)] = True
+    exclude: list[str] = []  # noqa: RUF012
+    include: list[str] = []  # noqa: RUF012
+    max_file_mb: Count = 100
+    max_workspace_mb: Count = 10_240
+    max_files: Count = 1_000_000
+    keep_days: Count = 14
+    max_store_mb: Count = 4096
+
+
 class Settings(Model):
     driver: str = "bwrap"
     runtime: str = "none"
@@ -31,6 +45,7 @@ class Settings(Model):
     startup_timeout: Seconds = 30
     stop_timeout: Seconds = 10
     accept_missing: list[Capability] = []  # noqa: RUF012
+    history: HistorySettings = Field(default_factory=HistorySettings)
     drivers: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
 
@@ -131,7 +146,14 @@ def describe(
     if first["type"] == "missing":
         return key, f"{name} is missing", f"set {name}"
     if first["type"] == "extra_forbidden":
-        return key, f"unknown key {name}", suggest(key[-1], list(model.model_fields))
+        table: Any = model
+        for part in key[len(above) : -1]:
+            table = table.model_fields[part].annotation
+        return (
+            key,
+            f"unknown key {name}",
+            suggest(key[-1], list(getattr(table, "model_fields", ()))),
+        )
     rule = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return key, f"bad value for {name}", rule
 

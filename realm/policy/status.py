@@ -4,17 +4,23 @@ from datetime import UTC, datetime
 from typing import Any
 
 from realm.folders import Folders
-from realm.policy import workspaces
-from realm.policy.settings import Settings, files, load
+from realm.policy import git_folders, workspaces
+from realm.policy.settings import Settings, files, load, workspace_folder
 
 
-def settings_for(workspace: str, folders: Folders) -> Settings:
+def without_session(workspace: str, folders: Folders) -> dict[str, Any]:
     workspaces.check(workspace, folders)
-    return load(files(folders, workspace)).settings
+    return unbound(workspace, load(files(folders, workspace)).settings, folders)
 
 
-def unbound(workspace: str, settings: Settings) -> dict[str, Any]:
+def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, Any]:
+    stored = (workspace_folder(folders, workspace) / "history").glob("history.db*")
+    shared = git_folders.shared_folder(workspace, folders)
     return {
+        "history_bytes": sum(one.stat().st_size for one in stored)
+        if settings.history.enabled
+        else None,
+        "not_covered": [shared] if shared else [],
         "state": "unbound",
         "reason": "not started",
         "code": None,

@@ -17,7 +17,10 @@ def test_status_follows_up_and_down_and_starts_nothing(user):
     assert not user.state.exists()
 
     active = user.json("up")
-    assert active == user.json("up") == user.json("retry") == user.json("status")
+    assert active.pop("notices") == []
+    assert {user.json(again)["session"] for again in ("up", "retry", "status")} == {
+        active["session"]
+    }
     assert (active["state"], active["workspace"]) == ("active", str(user.project))
     assert active.keys() == idle.keys() >= {"reason", "code", "session", "since"}
     assert user.realm("down").stdout == b"stopped 1 session\n"

@@ -1,0 +1,151 @@
+"""`realm log`, `diff`, `undo`, `restore`, `checkpoint`, `capture-plan`, `seal` and `gc`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import click
+
+from realm.cli import changes, options
+from realm.cli.messages import say
+from realm.kernel.errors import Code, RealmError
+
+CONFIRMATION_NEEDED = Code("CONFIRMATION_NEEDED")
+
+_paths = click.argument("paths", nargs=-1, type=click.Path(readable=False), metavar="[PATH]...")
+_label = click.option("-m", "--message", "label", help="A label. It is then kept for good.")
+_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+_dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would happen.")
+
+
+def _from_here(paths: tuple[str, ...]) -> list[str]:
+    return [os.path.join(options.caller().folder(), path) if path else "" for path in paths]
+
+
+@options.command()
+@click.option("-n", "--limit", type=click.IntRange(1, 2000), default=30, help="How many to list.")
+def log(limit: int) -> None:
+    """List the steps that commands made, and your edits between them."""
+    found = options.box().log(limit=limit)
+    rows = [
+        (one["id"], changes.age(one["at"]), changes.summary(one["counts"]), changes.title(one))
+        for one in found["checkpoints"]
+    ]
+    lines = options.table([("ID", "WHEN", "FILES", "WHAT"), *rows]) if rows else ["no history yet"]
+    options.show(found, [*lines, *changes.left_out(found["left_out"])])
+
+
+@options.command()
+@click.option("--stat", is_flag=True, help="One line for each file.")
+@click.argument("checkpoint", metavar="[ID]", required=False)
+@_paths
+def diff(stat: bool, checkpoint: str | None, paths: tuple[str, ...]) -> None:
+    """Show what a step changed: by default, the one that `undo` would take back."""
+    if checkpoint and not checkpoint.isdigit() and os.path.lexists(checkpoint):
+        paths = (checkpoint, *paths)
+        checkpoint = None
+    found = options.box().diff(checkpoint, paths=_from_here(paths))
+    if options.wants_json():
+        options.show(found, [])
+    else:
+        for line, colour in changes.patch(found, stat):
+            click.secho(line, fg=colour)
+
+
+def _preview(title: str, plan: dict[str, Any]) -> Iterator[str]:
+    yield title
+    if plan.get("step", {}).get("mixed"):
+        yield "  This step is mixed: you or another command may have made some of these changes."
+    yield from changes.moves(plan)
+    for path in plan["not_covered"]:
+        yield f"  not covered, so left as it is: {path}"
+
+
+def _travel(
+    go: Callable[..., dict[str, Any]], title: Callable[[Any], str], yes: bool, dry_run: bool
+) -> None:
+    plan = go(dry_run=True)
+    if dry_run or not options.wants_json():
+        options.show(plan, _preview(title(plan), plan))
+    if dry_run:
+        return
+    if not yes and plan["paths"]:
+        if not sys.stdin.isatty():
+            reason = "nothing was written, since there is no terminal to ask on"
+            raise RealmError(CONFIRMATION_NEEDED, reason, "add --yes")
+        click.confirm("Go ahead?", abort=True, err=True)
+    done = go(expect=plan["fingerprint"])
+    back = f"done; `realm restore {done['saved']}` brings back how things were just before"
+    options.show(done, [back if done["id"] else "nothing to write"])
+    for path, why in done["failed"].items():
+        say(f"could not restore {path}: {why}")
+    if done["failed"]:
+        raise SystemExit(1)
+
+
+@options.command()
+@_yes
+@_dry_run
+@_paths
+def undo(yes: bool, dry_run: bool, paths: tuple[str, ...]) -> None:
+    """Take back the last step, and keep your edits since. Again goes further back."""
+    go = partial(options.box().undo, paths=_from_here(paths))
+    _travel(go, lambda plan: f"undo {plan['step']['id']}: {plan['step']['command']}", yes, dry_run)
+
+
+@options.command()
+@_yes
+@_dry_run
+@click.argument("checkpoint", metavar="ID")
+@_paths
+def restore(yes: bool, dry_run: bool, checkpoint: str, paths: tuple[str, ...]) -> None:
+    """Put the workspace, or some paths, back as at a checkpoint (its id or label)."""
+
+    def title(plan: dict[str, Any]) -> str:
+        return f"restore {plan['checkpoint']['id']}: {changes.title(plan['checkpoint'])}"
+
+    _travel(
+        partial(options.box().restore, checkpoint, paths=_from_here(paths)), title, yes, dry_run
+    )
+
+
+@options.command()
+@_label
+def checkpoint(label: str | None) -> None:
+    """Save the workspace as it is now."""
+    made = options.box().checkpoint(label)
+    options.show(made, [f"checkpoint {made['id']}"])
+
+
+@options.command("capture-plan")
+@_paths
+def capture_plan(paths: tuple[str, ...]) -> None:
+    """List what the next checkpoint would read, and print a token for `seal`."""
+    plan = options.box().capture_plan(_from_here(paths))
+    options.show(plan, [plan["token"], *(f"  {path}" for path in plan["paths"])])
+
+
+@options.command()
+@_label
+@click.argument("token")
+def seal(label: str | None, token: str) -> None:
+    """Make the checkpoint that a capture plan lists, and nothing else."""
+    made = options.box().seal(token, label)
+    options.show(made, [f"checkpoint {made['id']}"])
+
+
+@options.command()
+@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Accepted; gc never asks.")
+@_dry_run
+def gc(dry_run: bool) -> None:
+    """Evict the checkpoints that the settings no longer keep, and free their space."""
+    done = options.box().gc(dry_run=dry_run)
+    sizes = (
+        f"freed {changes.size(done['freed_bytes'])}; {changes.size(done['history_bytes'])} is left"
+    )
+    line = (
+        f"past their age: {done['evicted']}" if dry_run else f"evicted {done['evicted']}; {sizes}"
+    )
+    options.show(done, [line])

@@ -1,0 +1,179 @@
+"""The operations on a workspace's history. None needs a session."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from realm.daemon.call import Call
+from realm.folders import within
+from realm.history import codes, database, patch, retention
+from realm.history.entries import FILE, LINK
+from realm.history.ledger import Cause
+from realm.history.objects import Reader
+from realm.history.recorder import Recorder
+from realm.history.route import is_chosen
+from realm.history.travel import Travel
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.ports import Model
+from realm.workspace.watcher import Hints, mapped_for_writing
+
+T = TypeVar("T")
+Result = dict[str, Any]
+_MAX_PLAN_PATHS = 100_000
+
+
+class Paths(Model):
+    #: Absolute, or relative to the workspace. None of them means all.
+    paths: list[str] = []  # noqa: RUF012
+
+
+class Checkpoint(Model):
+    label: str | None = None
+
+
+class Seal(Checkpoint):
+    token: str
+
+
+class Log(Model):
+    limit: Annotated[int, Field(ge=1, le=2000)] = 50
+
+
+class Diff(Paths):
+    id: int | str | None = None
+
+
+class Undo(Paths):
+    dry_run: bool = False
+    #: The fingerprint of a dry run: do exactly that, or nothing.
+    expect: str | None = None
+
+
+class Restore(Undo):
+    id: int | str
+
+
+class Gc(Model):
+    dry_run: bool = False
+
+
+def _relative(call: Call, params: Paths) -> list[str]:
+    root, found = call.place.path, []
+    for given in params.paths:
+        path = os.path.normpath(os.path.join(root, given))
+        if not within(path, root) and "\0" not in path:
+            # It may go through a symlink to the workspace. The last name is never followed.
+            path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        if not given or not within(path, root):
+            reason = f"{given!r} is not in the workspace {root}"
+            raise RealmError(errors.PATH_ESCAPE, reason, "name a path in the workspace")
+        found.append(path[len(root) + 1 :])
+    return found
+
+
+async def _use(call: Call, work: Callable[[Recorder, Cause], Result]) -> Result:
+    settings = (await call.place.policy(call.caller)).settings.history
+    if not settings.enabled:
+        fix = "remove enabled = false under [history]"
+        raise RealmError(errors.POLICY_DENIED, "history is switched off for this workspace", fix)
+    has_jobs = bool(call.place.jobs.running)
+
+    def prepared(recorder: Recorder, cause: Cause) -> Result:
+        if has_jobs:
+            recorder.watcher.give(Hints(written=set(mapped_for_writing(recorder.workspace))))
+        return work(recorder, cause)
+
+    timeline = call.place.timeline
+    result = await timeline.use(settings, prepared, call.progress)
+    return result | {"notices": timeline.take_notices()}
+
+
+def _asked_for(cause: Cause, label: str | None) -> Cause:
+    if label is not None and (not label.strip() or label.isdigit() or len(label) > 500):
+        reason = "a label is 1 to 500 characters, and not only digits, which would pass for an id"
+        raise RealmError(errors.SCHEMA_INVALID, reason, "choose another")
+    return replace(cause, label=label, asked_for=True)
+
+
+async def checkpoint(call: Call, params: Checkpoint) -> Result:
+    def work(recorder: Recorder, cause: Cause) -> Result:
+        recorder.capture(_asked_for(cause, params.label))
+        return next(recorder.ledger.checkpoints())
+
+    return await _use(call, work)
+
+
+async def capture_plan(call: Call, params: Paths) -> Result:
+    only = _relative(call, params)
+
+    def work(recorder: Recorder, _: Cause) -> Result:
+        token, plan = recorder.plan(only)
+        read = [path for path, seen in plan.paths.items() if seen and seen.kind in (FILE, LINK)]
+        if len(read) > _MAX_PLAN_PATHS:
+            reason = f"a plan lists at most {_MAX_PLAN_PATHS:,} files"
+            raise RealmError(errors.LIMIT_EXCEEDED, reason, "plan and seal a few folders at a time")
+        return {"token": token, "paths": read, "full": plan.full}
+
+    return await _use(call, work)
+
+
+async def seal(call: Call, params: Seal) -> Result:
+    def work(recorder: Recorder, cause: Cause) -> Result:
+        recorder.seal(params.token, _asked_for(cause, params.label))
+        return next(recorder.ledger.checkpoints())
+
+    return await _use(call, work)
+
+
+async def log(call: Call, params: Log) -> Result:
+    def work(recorder: Recorder, _: Cause) -> Result:
+        return {
+            "checkpoints": list(itertools.islice(recorder.ledger.checkpoints(), params.limit)),
+            "left_out": dict(itertools.islice(recorder.ledger.left_out().items(), 1000)),
+        }
+
+    return await _use(call, work)
+
+
+async def diff(call: Call, params: Diff) -> Result:
+    only = _relative(call, params)
+
+    def work(recorder: Recorder, _: Cause) -> Result:
+        ledger = recorder.ledger
+        found = next(ledger.steps(), None) if params.id is None else ledger.find(params.id)
+        if not found:
+            raise RealmError(codes.NOTHING_TO_UNDO, "there is no step to show", "see `realm log`")
+        changes = {p: one for p, one in ledger.changes(found["id"]).items() if is_chosen(p, only)}
+        return patch.with_patches(Reader(ledger.db), changes) | {"checkpoint": found}
+
+    return await _use(call, work)
+
+
+async def undo(call: Call, params: Undo) -> Result:
+    how = _relative(call, params), params.dry_run, params.expect
+    return await _use(call, lambda recorder, cause: Travel(recorder, cause).undo(*how))
+
+
+async def restore(call: Call, params: Restore) -> Result:
+    how = params.id, _relative(call, params), params.dry_run, params.expect
+    return await _use(call, lambda recorder, cause: Travel(recorder, cause).restore(*how))
+
+
+async def gc(call: Call, params: Gc) -> Result:
+    def work(recorder: Recorder, _: Cause) -> Result:
+        ledger, settings, now = recorder.ledger, recorder.coverage.settings, time.time()
+        before = database.size_of(recorder.folder)
+        if params.dry_run:
+            evicted = len(retention.evictable(list(ledger.checkpoints()), now, settings.keep_days))
+        else:
+            evicted = retention.collect(ledger, settings, now, always=True)
+        after = database.size_of(recorder.folder)
+        return {"evicted": evicted, "freed_bytes": max(0, before - after), "history_bytes": after}
+
+    return await _use(call, work)

@@ -1,0 +1,206 @@
+"""Runs a workspace's history beside its commands: who gets the credit, and off the event loop."""
+
+import logging
+import os
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from realm.history import database, retention
+from realm.history.ledger import Cause
+from realm.history.recorder import FOLDER, Progress, Recorder
+from realm.history.travel import Travel
+from realm.kernel.errors import RealmError
+from realm.policy.settings import HistorySettings
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+#: In a command that takes longer, the user may well have saved a file too.
+LONG_SECONDS = 10
+_COLLECT_SECONDS = 600
+_DRAIN_SECONDS = 0.02
+_MAX_COMMAND = 2000
+
+
+@dataclass(eq=False)
+class Author:
+    """A command or a write, from just before it starts until its changes are recorded."""
+
+    text: str
+    since: float
+    mixed: bool = False
+
+
+class Timeline:
+    def __init__(self, workspace: str, kept: Path, tasks: trio.Nursery) -> None:
+        self._workspace = workspace
+        self._kept = kept
+        self.folder = kept / FOLDER
+        self._tasks = tasks
+        self._lock = trio.StrictFIFOLock()
+        self._recorder: Recorder | None = None
+        self._draining = trio.CancelScope()
+        self._settings = HistorySettings()
+        self._authors: list[Author] = []
+        # A command whose changes could not be recorded, or which a crash cut short.
+        self._owed: str | None = None
+        self._marker: int | None = None
+        self._collected = -float(_COLLECT_SECONDS)
+
+    async def use(
+        self,
+        settings: HistorySettings,
+        work: Callable[[Recorder, Cause], T],
+        progress: Progress | None = None,
+    ) -> T:
+        """Call `work` in a thread, with the cause to give whatever has changed by now."""
+        async with self._lock:
+            self._settings = settings
+            cause, token, fresh = (
+                self._cause(),
+                trio.lowlevel.current_trio_token(),
+                not self._recorder,
+            )
+
+            def report(done: int, total: int) -> None:
+                trio.from_thread.check_cancelled()
+                if progress and total:
+                    token.run_sync_soon(progress, done, total)
+
+            def blocking() -> T:
+                with database.explained(self.folder):
+                    recorder = self._recorder or self._open()
+                    recorder.progress = report
+                    recorder.use(settings)
+                    if recorder.interrupted:
+                        Travel(recorder, cause).finish_interrupted()
+                    if self._owed:
+                        recorder.capture(Cause("command", self._owed, mixed=True))
+                        self._owed = None
+                    return work(recorder, cause)
+
+            try:
+                return await trio.to_thread.run_sync(blocking)
+            finally:
+                self._mark()
+                if fresh and self._recorder:
+                    self._draining = trio.CancelScope()
+                    self._tasks.start_soon(self._drain, self._recorder, self._draining)
+
+    def _open(self) -> Recorder:
+        self._recorder = Recorder(self._workspace, self._kept, self._settings)
+        self._marker = os.open(self.folder / "running", os.O_RDWR | os.O_CREAT, 0o600)
+        self._owed = os.fsdecode(os.pread(self._marker, 1 << 16, 0).partition(b"\0")[0]) or None
+        return self._recorder
+
+    def _mark(self) -> None:
+        """Leave word of what is running, so that a crash does not turn its work into the user's."""
+        if self._marker is not None:
+            with suppress(OSError):
+                os.pwrite(self._marker, os.fsencode(self._owed or self._credit()) + b"\0", 0)
+
+    def _credit(self) -> str:
+        return " & ".join(author.text for author in self._authors)[:_MAX_COMMAND]
+
+    def _cause(self) -> Cause:
+        if not self._authors:
+            return Cause()
+        first, *others = self._authors
+        long = time.monotonic() - first.since > LONG_SECONDS
+        return Cause("command", self._credit(), mixed=bool(others) or first.mixed or long)
+
+    async def _drain(self, recorder: Recorder, scope: trio.CancelScope) -> None:
+        # Or a large `rm -rf` would overflow the kernel's queue.
+        with scope:
+            while inotify := recorder.watcher.inotify:
+                await trio.lowlevel.wait_readable(inotify.fileno())
+                recorder.watcher.drain()
+                await trio.sleep(_DRAIN_SECONDS)
+
+    def _is_current(self, settings: HistorySettings) -> bool:
+        recorder = self._recorder
+        return bool(
+            recorder
+            and (settings is self._settings or settings == self._settings)
+            and not (self._lock.locked() or self._owed or recorder.interrupted)
+            and not recorder.watcher.drain()
+        )
+
+    async def catch_up(self, settings: HistorySettings, progress: Progress | None = None) -> None:
+        """Record what has changed. With nothing changed this costs one system call."""
+        if settings.enabled and not self._is_current(settings):
+            await self.use(settings, lambda recorder, cause: recorder.capture(cause), progress)
+
+    async def begin(self, settings: HistorySettings, argv: list[str], progress: Progress) -> Author:
+        """If this fails, the command must not run."""
+        await self.catch_up(settings, progress)
+        author = Author(shlex.join(argv)[:_MAX_COMMAND], time.monotonic())
+        self._authors.append(author)
+        if len(self._authors) > 1:
+            for one in self._authors:
+                one.mixed = True
+        self._mark()
+        return author
+
+    async def record(self, settings: HistorySettings, author: Author, *, last: bool) -> list[str]:
+        """Record what `author` has done, come what may. Gives the notices for its caller."""
+        notices = []
+        try:
+            if settings.enabled and not self._is_current(settings):
+                with trio.CancelScope(shield=True):
+                    await self.use(settings, _crediting(author, len(self._authors) > 1))
+        except RealmError as error:
+            self._owed = self._credit()
+            notices.append(f"this command's changes are not saved yet: {error}; {error.fix}")
+        finally:
+            # From here on, only what it left in the background is writing.
+            author.mixed = True
+            if last:
+                self._authors.remove(author)
+            self._mark()
+        return self.take_notices() + notices
+
+    def take_notices(self) -> list[str]:
+        if not self._recorder or not self._recorder.notices:
+            return []
+        notices, self._recorder.notices = self._recorder.notices, []
+        return notices
+
+    async def collect_if_due(self) -> None:
+        if self._recorder and time.monotonic() - self._collected > _COLLECT_SECONDS:
+            self._collected, settings = time.monotonic(), self._settings
+            try:
+                await self.use(
+                    settings,
+                    lambda one, _: retention.collect(
+                        one.ledger, settings, time.time(), always=False
+                    ),
+                )
+            except RealmError as error:
+                log.warning("%s", error)
+
+    async def close(self) -> None:
+        """Let go of the watches and the store. The next use opens them again, and scans."""
+        async with self._lock:
+            if (recorder := self._recorder) and not self._authors:
+                self._draining.cancel()
+                self._recorder = None
+                if self._marker is not None:
+                    os.close(self._marker)
+                self._marker = None
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(recorder.close)
+
+
+def _crediting(author: Author, shared: bool) -> Callable[[Recorder, Cause], object]:
+    def capture(recorder: Recorder, cause: Cause) -> object:
+        return recorder.capture(replace(cause, command=author.text) if shared else cause)
+
+    return capture

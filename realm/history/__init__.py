@@ -1,0 +1,1 @@
+"""Checkpoints of a workspace, and the ways back to them."""

@@ -1,0 +1,49 @@
+"""Which paths checkpoints leave out."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+from realm.history.entries import CACHE, EXCLUDED, FILE, FOLDER, LEFT_OUT, TOO_LARGE, Seen, is_gits
+from realm.policy.settings import HistorySettings
+
+_CACHES = frozenset({"node_modules", "__pycache__", ".tox", ".nox"})
+#: A folder that holds one of these is a virtual environment or a cache.
+MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
+
+
+def _compile(patterns: Iterable[str]) -> re.Pattern[str] | None:
+    """As in .gitignore, a pattern with no inner slash matches a name at any depth."""
+    parts = []
+    for given in patterns:
+        pattern = re.sub(r"^\./", "/", given).rstrip("/")
+        anywhere = "" if "/" in pattern else "(?s:.*/)?"
+        parts.append(anywhere + fnmatch.translate(pattern.lstrip("/")))
+    return re.compile("|".join(parts)) if parts else None
+
+
+class Coverage:
+    def __init__(self, settings: HistorySettings) -> None:
+        self.settings = settings
+        self._exclude = _compile(settings.exclude)
+        self._include = _compile(settings.include)
+        self._largest = settings.max_file_mb << 20
+
+    def includes(self, path: str) -> bool:
+        return bool(self._include and self._include.match(path))
+
+    def judge(self, path: str, seen: Seen) -> Seen:
+        if self._exclude and self._exclude.match(path):
+            reason = EXCLUDED
+        # A branch may be called node_modules, and a repository is broken without its largest pack.
+        elif seen.kind == FILE and seen.size > self._largest and not is_gits(path):
+            reason = TOO_LARGE
+        elif seen.kind == FOLDER and path.rpartition("/")[2] in _CACHES and not is_gits(path):
+            reason = CACHE
+        else:
+            return seen
+        return seen if self.includes(path) else Seen(LEFT_OUT, reason)
+
+    def is_marked(self, path: str, names: Iterable[str]) -> bool:
+        marked = not MARKERS.isdisjoint(names)
+        return marked and bool(path) and not is_gits(path) and not self.includes(path)

@@ -1,0 +1,88 @@
+"""The one SQLite file that holds a workspace's history. Its transactions make a crash harmless."""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from realm.folders import make_private
+from realm.history import codes
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+
+FORMAT = 1
+FILE_NAME = "history.db"
+
+_SCHEMA = f"""
+BEGIN;
+-- Compressed contents, by their hash.
+CREATE TABLE objects (digest BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
+-- The workspace as of the latest checkpoint.
+CREATE TABLE files (path BLOB PRIMARY KEY, entry BLOB NOT NULL, stamp BLOB NOT NULL) WITHOUT ROWID;
+CREATE INDEX left_out ON files (path) WHERE substr(entry, 1, 1) = x'78';
+CREATE TABLE checkpoints (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
+    undone INTEGER NOT NULL DEFAULT 0, details TEXT NOT NULL
+);
+-- How each checkpoint differs from the one before. An earlier state is `files` with these reversed.
+CREATE TABLE changes (
+    checkpoint INTEGER, path BLOB, before BLOB, after BLOB, PRIMARY KEY (checkpoint, path)
+) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def connect(folder: Path) -> sqlite3.Connection:
+    make_private(folder)
+    os.close(os.open(folder / FILE_NAME, os.O_CREAT | os.O_RDWR, 0o600))
+    db = sqlite3.connect(folder / FILE_NAME, isolation_level=None, check_same_thread=False)
+    try:
+        (found,) = db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            reason = f"this workspace's history has format {found}, and this Realm reads {FORMAT}"
+            raise RealmError(codes.HISTORY_TOO_NEW, reason, "upgrade Realm")
+        if not found:
+            db.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
+        # A power cut may lose the latest checkpoints, but never damages earlier ones.
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY"
+        )
+        if not found:
+            db.executescript(_SCHEMA)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN")
+    with db:
+        yield
+
+
+def size_of(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.glob(f"{FILE_NAME}*"))
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Give SQLite's and the system's failures their codes."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        kind = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise codes.damaged(str(error), folder) from error
+        if kind == sqlite3.SQLITE_FULL or not os.statvfs(folder).f_bavail:
+            failure = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        else:
+            failure = OSError(errno.EIO, str(error))
+        raise errors.from_os_error(failure, f"save the history in {folder}") from error
+    except OSError as error:
+        raise errors.from_os_error(error, "save or restore the workspace's files") from error

@@ -1,0 +1,71 @@
+"""What history knows of one path: as stat sees it, and as a checkpoint holds it."""
+
+import os
+import stat
+import struct
+from typing import NamedTuple
+
+FILE, FOLDER, LINK, LEFT_OUT = b"f", b"d", b"l", b"x"
+#: Why a path is left out. The index is stored, so only ever add to the end.
+REASONS = ("a cache or dependencies", "excluded", "too large", "unreadable", "not a file")
+CACHE, EXCLUDED, TOO_LARGE, UNREADABLE, SPECIAL = range(len(REASONS))
+
+_ENTRY = struct.Struct(">cHQ")
+_SEEN = struct.Struct(">cHQQQQ")
+_64_BITS = (1 << 64) - 1
+
+
+class Entry(NamedTuple):
+    kind: bytes
+    #: The permission bits, or for `LEFT_OUT` the reason.
+    mode: int
+    size: int = 0
+    digest: bytes = b""
+
+    def pack(self) -> bytes:
+        return _ENTRY.pack(self.kind, self.mode, self.size) + self.digest
+
+
+def unpack(data: bytes | None) -> Entry | None:
+    if data is None:
+        return None
+    kind, mode, size = _ENTRY.unpack_from(data)
+    return Entry(kind, mode, size, data[_ENTRY.size :])
+
+
+def kind_of(entry: Entry | None) -> bytes | None:
+    return entry.kind if entry else None
+
+
+class Change(NamedTuple):
+    before: Entry | None
+    after: Entry | None
+
+
+class Seen(NamedTuple):
+    kind: bytes
+    mode: int
+    size: int = 0
+    mtime_ns: int = 0
+    #: Unlike mtime, no program can put this back.
+    ctime_ns: int = 0
+    inode: int = 0
+
+    @classmethod
+    def of(cls, found: os.stat_result) -> "Seen":
+        mode = found.st_mode
+        if stat.S_ISDIR(mode):
+            return cls(FOLDER, mode & 0o7777)
+        if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
+            return cls(LEFT_OUT, SPECIAL)
+        times = found.st_mtime_ns & _64_BITS, found.st_ctime_ns & _64_BITS
+        kind = FILE if stat.S_ISREG(mode) else LINK
+        return cls(kind, mode & 0o7777, found.st_size, *times, found.st_ino)
+
+    def stamp(self) -> bytes:
+        """While this stays the same, so do the contents. It ends with the inode."""
+        return _SEEN.pack(*self)
+
+
+def is_gits(path: str) -> bool:
+    return "/.git/" in f"/{path}/"

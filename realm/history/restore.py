@@ -1,0 +1,86 @@
+"""Writes a route's moves into the workspace. Doing so twice is the same as once."""
+
+import os
+import stat
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from realm.history.entries import FILE, FOLDER, LINK, Change, Entry, kind_of
+from realm.history.objects import Reader
+from realm.kernel import errors
+from realm.workspace.tree import Tree, parent_of
+
+#: The one name that Realm ever puts in a workspace, for as long as it takes to write one file.
+TEMPORARY = ".realm-restoring"
+
+
+def remove_temporaries(tree: Tree, moves: Mapping[str, Change]) -> None:
+    for folder in sorted(set(map(parent_of, moves))):
+        with suppress(OSError):
+            os.unlink(TEMPORARY, dir_fd=tree.folder(folder))
+
+
+def apply(tree: Tree, objects: Reader, moves: Mapping[str, Change]) -> dict[str, str]:
+    """Gives the paths that could not be written, with why. A full disk is raised instead."""
+    failures: dict[str, str] = {}
+    paths = sorted(moves)
+
+    def each(ordered: list[str], step: Callable[[str, Change], None]) -> None:
+        for path in ordered:
+            try:
+                if path not in failures:
+                    step(path, moves[path])
+            except OSError as error:
+                if error.errno in errors.OUT_OF_RESOURCES:
+                    raise
+                failures[path] = str(error.strerror)
+
+    def open_up(path: str, move: Change) -> None:
+        if move.before and move.before.kind == FOLDER and move.before.mode & 0o700 != 0o700:
+            os.fchmod(tree.folder(path), move.before.mode | 0o700)
+
+    def clear(path: str, move: Change) -> None:
+        if not (found := tree.lstat(path)):
+            return
+        folder, name = tree.at(path)
+        if stat.S_ISDIR(found.st_mode):
+            if kind_of(move.after) != FOLDER:
+                os.rmdir(name, dir_fd=folder)
+        elif kind_of(move.after) not in (FILE, LINK):
+            os.unlink(name, dir_fd=folder)
+
+    def make(path: str, move: Change) -> None:
+        if kind_of(move.after) == FOLDER:
+            folder, name = tree.at(path)
+            with suppress(FileExistsError):
+                os.mkdir(name, 0o700, dir_fd=folder)
+        elif move.after:
+            _write(*tree.at(path), move.after, objects)
+
+    def close_up(path: str, move: Change) -> None:
+        if move.after and move.after.kind == FOLDER:
+            os.fchmod(tree.folder(path), move.after.mode)
+
+    each(paths, open_up)
+    each(paths[::-1], clear)
+    each(paths, make)
+    each(paths[::-1], close_up)
+    return failures
+
+
+def _write(folder: int, name: str, entry: Entry, objects: Reader) -> None:
+    """A new file takes the name: writing into the old one could go through a link."""
+    try:
+        if entry.kind == LINK:
+            os.symlink(objects.read(entry), TEMPORARY, dir_fd=folder)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(TEMPORARY, flags, 0o600, dir_fd=folder), "wb") as file:
+                file.writelines(objects.chunks(entry))
+                file.flush()
+                os.fchmod(file.fileno(), entry.mode)
+        os.replace(TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(TEMPORARY, dir_fd=folder)
+        raise

@@ -1,0 +1,163 @@
+"""Undo and restore: save the present, check the store, write a journal, and then write files."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from realm.history import codes, patch, restore, route
+from realm.history.database import transaction
+from realm.history.entries import FOLDER, Change, Entry, kind_of
+from realm.history.ledger import Cause
+from realm.history.objects import Damaged, Reader, digest_of
+from realm.history.recorder import Recorder
+from realm.history.route import Route
+from realm.kernel import atomic, errors
+from realm.kernel.errors import RealmError
+from realm.workspace.tree import Tree, parent_of
+from realm.workspace.watcher import Hints
+
+# While files are being written, the moves are kept as the changes of this checkpoint number.
+_JOURNAL = -1
+
+
+class Travel:
+    """`present` is the cause to record for whatever changed since the latest checkpoint."""
+
+    def __init__(self, recorder: Recorder, present: Cause) -> None:
+        self._recorder = recorder
+        self._ledger = recorder.ledger
+        self._present = present
+        self._intent = recorder.folder / "restoring.json"
+
+    def undo(self, only: Sequence[str], dry_run: bool, expect: str | None) -> dict[str, Any]:
+        self._recorder.capture(self._present)
+        step, way = self._last_step(only)
+        way = self._settled(way, lambda: route.back_from(self._ledger, step["id"], only))
+        before = next(self._ledger.checkpoints("kind != 'gap' AND id < ?", step["id"]), None)
+        fix = "undo other paths with `realm undo PATH…`"
+        if before:
+            fix += f", or give up the later edits with `realm restore {before['id']} PATH…`"
+        route.require_clear(way, f"undo step {step['id']}", fix)
+        rest = route.back_from(self._ledger, step["id"], []).moves.keys() - way.moves.keys()
+        cause = Cause("undo", f"undo {step['id']}")
+        done = self._go(way, cause, None if rest else step["id"], dry_run, expect)
+        return done | {"step": step}
+
+    def _last_step(self, only: Sequence[str]) -> tuple[dict[str, Any], Route]:
+        for step in self._ledger.steps():
+            way = route.back_from(self._ledger, step["id"], only)
+            if way.moves or way.conflicts or way.not_covered:
+                return step, way
+        what = f"no step changed {codes.some(list(only))}" if only else "there is no step to undo"
+        raise RealmError(codes.NOTHING_TO_UNDO, what, "see `realm log`, and `realm restore`")
+
+    def restore(
+        self, name: int | str, only: Sequence[str], dry_run: bool, expect: str | None
+    ) -> dict[str, Any]:
+        target = self._ledger.find(name)
+        self._recorder.capture(self._present, scan=True)
+
+        def find() -> Route:
+            return route.to_checkpoint(self._ledger, target["id"], only)
+
+        way = self._settled(find(), find)
+        route.require_clear(way, f"restore {target['id']}", "move it away, or restore other paths")
+        cause = Cause("restore", f"restore {target['id']}")
+        return self._go(way, cause, None, dry_run, expect) | {"checkpoint": target}
+
+    def _settled(self, way: Route, find: Callable[[], Route]) -> Route:
+        """Read again every file that would be overwritten: the watcher and stat can both miss."""
+        read: set[str] = set()
+        while unread := way.moves.keys() - read:
+            read |= unread
+            if self._recorder.capture(self._present, reread=unread):
+                way = find()
+        return way
+
+    def _go(
+        self, way: Route, cause: Cause, undoes: int | None, dry_run: bool, expect: str | None
+    ) -> dict[str, Any]:
+        fingerprint = digest_of(ascii((cause, sorted(way.moves.items()))).encode()).hex()
+        if expect and expect != fingerprint:
+            reason = "the files or the history changed since the preview, and nothing was written"
+            raise RealmError(errors.LOCK_CONFLICT, reason, "run it again")
+        report: dict[str, Any] = patch.listing(way.moves) | {
+            "not_covered": way.not_covered[: patch.MAX_PATHS],
+            "fingerprint": fingerprint,
+            "saved": self._ledger.latest(),
+            "id": None,
+            "failed": {},
+        }
+        if dry_run:
+            return report
+        self._verify(way.moves)
+        moves = self._with_locked_parents(way.moves)
+        atomic.write(self._intent, json.dumps({"cause": asdict(cause), "undoes": undoes}).encode())
+        self._journal(moves)
+        return report | self._write(moves, cause, undoes)
+
+    def _verify(self, moves: dict[str, Change]) -> None:
+        """Both ends: what will be written, and the copy of what that replaces."""
+        objects = Reader(self._ledger.db)
+        for path, move in moves.items():
+            try:
+                for entry in filter(None, move):
+                    for _ in objects.chunks(entry):
+                        self._recorder.advance()
+            except Damaged:
+                what = f"a copy of {path} does not match its hash, so nothing was written"
+                raise codes.damaged(what, self._recorder.folder) from None
+
+    def _with_locked_parents(self, moves: dict[str, Change]) -> dict[str, Change]:
+        """A read-only folder is opened for a moment, so the journal must know its mode too."""
+        parents = {up: self._ledger.entry(up) for up in set(map(parent_of, moves)) - moves.keys()}
+        locked = {p: Change(e, e) for p, e in parents.items() if e and e.mode & 0o700 != 0o700}
+        return moves | locked
+
+    def _journal(self, moves: dict[str, Change]) -> None:
+        db = self._ledger.db
+        # The present must be on the disk itself before anything overwrites it.
+        db.execute("PRAGMA synchronous = FULL")
+        try:
+            with transaction(db):
+                self._ledger.put_changes(_JOURNAL, moves)
+        finally:
+            db.execute("PRAGMA synchronous = NORMAL")
+
+    def _write(self, moves: dict[str, Change], cause: Cause, undoes: int | None) -> dict[str, Any]:
+        self._recorder.interrupted = True
+        with Tree(self._recorder.workspace) as tree:
+            failed = restore.apply(tree, Reader(self._ledger.db), moves)
+        self._recorder.watcher.give(Hints(paths=set(moves)))
+        made = self._recorder.capture(cause)
+        with transaction(self._ledger.db):
+            if undoes and not failed:
+                self._ledger.mark_undone(undoes)
+            self._ledger.put_changes(_JOURNAL, {})
+        self._recorder.interrupted = False
+        return {"id": made, "failed": dict(list(failed.items())[: patch.MAX_PATHS])}
+
+    def finish_interrupted(self) -> None:
+        """Finish an undo or restore that a crash or a full disk stopped, sparing later edits."""
+        if journal := self._ledger.changes(_JOURNAL):
+            intent = json.loads(self._intent.read_bytes())
+            with Tree(self._recorder.workspace) as tree:
+                restore.remove_temporaries(tree, journal)
+            self._recorder.capture(Cause(), scan=True, reread=journal)
+            now = {path: self._ledger.entry(path) for path in journal}
+            left = {
+                path: Change(now[path], move.after)
+                for path, move in journal.items()
+                if now[path] != move.after and _is_on_its_way(now[path], move)
+            }
+            cause = Cause(**intent["cause"])
+            self._write(self._with_locked_parents(left), cause, intent["undoes"])
+            self._recorder.notices.append(f"finished an interrupted `realm {cause.command}`")
+        self._recorder.interrupted = False
+
+
+def _is_on_its_way(now: Entry | None, move: Change) -> bool:
+    """Whether a path is as the interrupted work, and nobody since, may have left it."""
+    kinds = set(map(kind_of, move))
+    return now == move.before or (FOLDER in kinds and kind_of(now) in (None, FOLDER))

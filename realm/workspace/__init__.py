@@ -1,0 +1,1 @@
+"""The workspace as files on the host: contained access, and the watcher of changes."""

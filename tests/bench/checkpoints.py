@@ -1,0 +1,153 @@
+"""Times history beside a shadow git repository and restic. docs/performance.md has the method."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from timing import medians, report
+from user import User, memory_mb
+
+FILES = 30_000
+
+
+def real_tree(target):
+    """Headers, libraries and documentation of this machine: about 30,000 files of at most 1 MB."""
+    count = size = 0
+    for source in ("/usr/include", "/usr/lib/python3", "/usr/share", "/usr/lib"):
+        for folder, folders, names in os.walk(source):
+            folders[:] = sorted(set(folders) - {"node_modules", "__pycache__"})
+            for file in (Path(folder, name) for name in sorted(names)):
+                if file.is_file() and os.access(file, os.R_OK) and file.stat().st_size <= 1 << 20:
+                    (copy := target / file.relative_to("/usr")).parent.mkdir(
+                        parents=True, exist_ok=True
+                    )
+                    size += shutil.copyfile(file, copy).stat().st_size
+                    if (count := count + 1) == FILES:
+                        return count, size
+    return count, size
+
+
+def ratio(what, ours, theirs, times):
+    figure = f"{ours:,.1f} ms; {theirs:,.1f} ms: {theirs / ours:.1f} times"
+    report(what, figure, f">= {times:.2g}", theirs / ours >= times)
+
+
+class Bench:
+    def __init__(self, user):
+        self.user, self.box = user, user.connect()
+        self.git_env = user.env | {"GIT_DIR": f"{user.folder}/shadow", "GIT_WORK_TREE": "."}
+        self.git("git init -q; git config user.name a; git config user.email a@example.com")
+        self.git("git config gc.auto 0")
+
+    def git(self, script="git add -A && git commit -q --allow-empty -m step"):
+        subprocess.run(script, shell=True, cwd=self.user.project, env=self.git_env, check=True)
+
+    def first(self):
+        count, size = real_tree(self.user.project)
+        report("the tree", f"{count:,} files, {size >> 20} MB")
+        os.sync()
+        (other := self.user.home / "other").mkdir()
+        waits, done = [], threading.Event()
+        with self.user.connect(other) as neighbour:
+            neighbour.run(["true"])
+
+            def bystander():
+                while not done.wait(0.02):
+                    waits.extend(medians(1, run=lambda: neighbour.run(["true"])))
+
+            (thread := threading.Thread(target=bystander)).start()
+            (ours,) = medians(1, realm=self.box.checkpoint)
+            done.set()
+            thread.join()
+        ratio("first checkpoint; git", ours, *medians(1, git=self.git), 3)
+        if restic := shutil.which("restic"):
+            argv = [restic, "--quiet", "--no-cache", "--repo", self.user.folder / "restic"]
+            env = self.user.env | {"RESTIC_PASSWORD": "benchmark"}
+            subprocess.run([*argv, "init"], env=env, check=True, capture_output=True)
+            backup = [*argv, "backup", self.user.project]
+            theirs = medians(1, restic=lambda: subprocess.run(backup, env=env, check=True))
+            ratio("first checkpoint; restic", ours, *theirs, 1.5)
+        waits.sort()
+        figure = f"{waits[len(waits) // 2]:.1f} ms, at worst {waits[-1]:.0f} ms"
+        report("another workspace's command meanwhile", figure)
+        report("the store", f"{self.box.status()['history_bytes'] >> 20} MB")
+
+    def ten_files(self, what="10 changed files; git"):
+        files = sorted((self.user.project / "include").glob("*.h"))[:10]
+
+        def edit():
+            for file in files:
+                file.write_bytes(file.read_bytes() + b"/* more */\n")
+            time.sleep(0.05)
+
+        ratio(what, *medians(15, realm=(edit, self.box.checkpoint), git=(edit, self.git)), 20)
+
+    def restart(self):
+        def new_daemon():
+            self.box.down(all=True)
+            self.box.reap()
+
+        times = medians(5, realm=(new_daemon, self.box.checkpoint), git=self.git)
+        ratio("unchanged, after a restart; git", *times, 1 / 3)
+
+    def idle_command(self):
+        off = User(self.user.folder / "off")
+        off.configure("history.enabled = false")
+        with off.connect() as plain:
+            on, without = medians(
+                2000, on=lambda: self.box.run(["true"]), off=lambda: plain.run(["true"])
+            )
+        off.leave()
+        figure = f"{on:.3f} ms - {without:.3f} ms = {on - without:.3f} ms"
+        report("a command that changes nothing", figure, "< 0.1 ms", on - without < 0.1)
+
+    def ten_times(self):
+        for number in range(9 * FILES):
+            if not number % 100:
+                (folder := self.user.project / f"many/{number // 10000}/{number}").mkdir(
+                    parents=True
+                )
+            (folder / f"{number}.txt").write_text(str(number % 1000))
+        self.box.checkpoint()
+        self.git()
+        self.ten_files("the same among 300,000; git")
+
+    def large_file(self):
+        self.box.down(all=True)
+        self.user.configure('history.include = ["large"]')
+        (place := self.user.home / "large").mkdir()
+        with open(place / "large", "wb") as file:
+            for _ in range(5 << 10):
+                file.write(os.urandom(1 << 16) * 16)
+        with self.user.connect(place) as box:
+            (ms,) = medians(1, realm=box.checkpoint)
+            peak = memory_mb(box.status()["daemon_pid"])
+        report(
+            "a 5 GB file",
+            f"{ms / 1000:.1f} s, daemon at most {peak:.0f} MB",
+            "< 200 MB",
+            peak < 200,
+        )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        user = User(Path(folder))
+        try:
+            bench = Bench(user)
+            every = ("first", "ten_files", "restart", "idle_command", "ten_times", "large_file")
+            for name in sys.argv[1:] or every:
+                getattr(bench, name)()
+        finally:
+            user.leave()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+import pytest
+from history.project import Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Project(tmp_path) as project:
+        yield project

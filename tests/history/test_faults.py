@@ -1,0 +1,146 @@
+import errno
+import os
+import signal
+import sqlite3
+import subprocess
+
+import pytest
+from history.project import Project
+
+from realm.history import restore, retention
+from realm.history.ledger import Cause
+from realm.history.objects import digest_of
+from realm.kernel.errors import RealmError
+
+BEFORE = "mkdir -p d/e ro; for f in a b d/c d/e/f ro/g; do echo old $f >$f; done; chmod 555 ro"
+STEP = "rm -r d a; echo file >d; mkdir a; echo new >b; chmod 755 ro; rm ro/g; chmod 555 ro"
+
+
+def killed_at(tmp_path, count, work):
+    """Do `work` in a child that is killed at its `count`th write. False if it ends first."""
+    if not (pid := os.fork()):
+        calls = iter(range(count))
+
+        def tripwire(function):
+            def call(*args, **options):
+                if next(calls, None) is None:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return function(*args, **options)
+
+            return call
+
+        try:
+            with Project(tmp_path) as project:
+                for name in ("replace", "unlink", "rmdir", "mkdir", "fchmod"):
+                    setattr(os, name, tripwire(getattr(os, name)))
+                trace = tripwire(lambda: None)
+                project.recorder.ledger.db.set_trace_callback(
+                    lambda sql: sql.startswith("SELECT") or trace()
+                )
+                work(project)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+def collect(project):
+    project.recorder.ledger.db.execute("UPDATE checkpoints SET at = 0")
+    retention.collect(project.recorder.ledger, project.settings, 1e9, always=True)
+
+
+def seal(project):
+    project.edit("echo more >>b")
+    project.checkpoint()
+
+
+@pytest.mark.parametrize("work", [Project.undo, seal, collect])
+def test_a_kill_at_any_point_leaves_every_checkpoint_whole(tmp_path, work):
+    for count in range(999):
+        (folder := tmp_path / str(count)).mkdir()
+        with Project(folder) as project:
+            project.edit(BEFORE)
+            states = {project.checkpoint("before"): project.snapshot()}
+            project.step("touch passing")
+            project.step("rm passing")
+            project.step(STEP)
+            states[project.checkpoint("after")] = project.snapshot()
+        was_killed = killed_at(folder, count, work)
+        with Project(folder) as project:
+            project.travel.finish_interrupted()
+            assert work is seal or project.snapshot() in states.values()
+            for checkpoint, state in states.items():
+                project.restore(checkpoint)
+                assert project.snapshot() == state
+        if not was_killed:
+            break
+    assert 3 < count < 998
+
+
+def test_a_restore_stopped_by_a_full_disk_is_finished_later_and_spares_new_edits(
+    project, monkeypatch
+):
+    project.edit("echo old | tee a b c")
+    project.step("echo new | tee a b c")
+    write = restore._write
+
+    def filling(folder, name, *rest):
+        if name != "a":
+            raise OSError(errno.ENOSPC, "full")
+        write(folder, name, *rest)
+
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="full"):
+        patched.setattr(restore, "_write", filling)
+        project.undo()
+    project.edit("echo mine >c")
+    project.travel.finish_interrupted()
+    assert project.edit("cat a b c; ls -A") == "old\nold\nmine\na\nb\nc\n"
+
+
+@pytest.mark.parametrize("victim", ["old", "new"])
+def test_damage_is_found_before_any_file_is_written(project, victim):
+    project.edit("echo fine >a; echo old >z")
+    project.step("echo other >a; echo new >z")
+    digest = project.recorder.ledger.changes(2)["z"][victim == "new"].digest
+    spoil = "UPDATE objects SET data = (SELECT data FROM objects LIMIT 1) WHERE digest = ?"
+    project.recorder.ledger.db.execute(spoil, (digest,))
+    with pytest.raises(RealmError, match=r"copy of z.*HISTORY_DAMAGED"):
+        project.undo()
+    assert project.edit("cat a z") == "other\nnew\n"
+    project.undo(*["a"] * (victim == "old"))
+    assert project.edit("cat a") == "fine\n"
+
+
+def test_a_later_format_is_refused_untouched(project):
+    project.recorder.ledger.db.execute("PRAGMA user_version = 2")
+    with pytest.raises(RealmError, match="HISTORY_TOO_NEW"):
+        project.restart()
+    assert sqlite3.connect(project.kept / "history/history.db").execute(
+        "PRAGMA user_version"
+    ).fetchone() == (2,)
+
+
+def test_nothing_outside_is_read_or_written_while_a_folder_is_swapped_for_a_symlink(
+    project, tmp_path
+):
+    project.edit("mkdir ../outside d; for n in $(seq 30); do echo in >d/$n; done")
+    project.edit("echo outside >../outside/1")
+    first = project.checkpoint()
+    swap = "while :; do rm -rf d; ln -s ../outside d; rm -f d; mkdir d; done 2>&-"
+    with subprocess.Popen(["sh", "-c", swap], cwd=project.root) as swapper:
+        try:
+            for _ in range(150):
+                try:
+                    project.restore(first)
+                except RealmError as error:
+                    assert error.code == "UNDO_CONFLICT"
+                project.recorder.capture(Cause(), scan=True)
+        finally:
+            swapper.kill()
+    assert {p.name: p.read_text() for p in (tmp_path / "outside").iterdir()} == {"1": "outside\n"}
+    (stored,) = project.recorder.ledger.db.execute(
+        "SELECT count(*) FROM objects WHERE digest = ?", (digest_of(b"outside\n"),)
+    ).fetchone()
+    assert stored == 0
