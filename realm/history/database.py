@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from realm.folders import make_private
-from realm.history import codes
+from realm.history import codes, long_path
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 
@@ -37,8 +37,9 @@ COMMIT;
 
 def connect(folder: Path) -> sqlite3.Connection:
     make_private(folder)
-    os.close(os.open(folder / FILE_NAME, os.O_CREAT | os.O_RDWR, 0o600))
-    db = sqlite3.connect(folder / FILE_NAME, isolation_level=None, check_same_thread=False)
+    os.close(os.open(file := folder.resolve() / FILE_NAME, os.O_CREAT | os.O_RDWR, 0o600))
+    opener = long_path.connect if len(bytes(file)) > long_path.LONG else sqlite3.connect
+    db: sqlite3.Connection = opener(file, isolation_level=None, check_same_thread=False)
     try:
         (found,) = db.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:

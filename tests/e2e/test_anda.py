@@ -46,7 +46,7 @@ def test_the_token_goes_to_calls_and_nowhere_else(user, server):
     said += (
         user.out(f"env; cat {token} 2>&1; true") + user.realm("status", "--json").stdout.decode()
     )
-    said += "".join(file.read_text() for file in user.state.rglob("*") if file.is_file())
+    said += "".join(file.read_text("latin-1") for file in user.state.rglob("*") if file.is_file())
     assert "hunter2" not in said
 
 

@@ -275,7 +275,8 @@ def test_any_path_works_as_a_workspace_and_as_realm_home(user, name):
     assert user.sh("touch f; pwd").stdout == bytes(user.project) + b"\n"
     assert (user.project / "f").exists()
     assert user.json("status")["workspace"] == str(user.project)
-    for command in ("status", "config", "doctor", "reap"):
+    assert user.json("undo", "--yes")["counts"]["deleted"] == 1
+    for command in ("status", "config", "doctor", "reap", "log"):
         done = user.realm(command)
         assert (done.returncode, b"\x1b" in done.stdout) == (0, False)
 
