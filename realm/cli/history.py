@@ -77,21 +77,31 @@ def _travel(
             raise RealmError(CONFIRMATION_NEEDED, reason, "add --yes")
         click.confirm("Go ahead?", abort=True, err=True)
     done = go(expect=plan["fingerprint"])
-    back = f"done; `realm restore {done['saved']}` brings back how things were just before"
-    options.show(done, [back if done["id"] else "nothing to write"])
+    partly = bool(done["failed"] or done["not_covered"])
+    back = f"`realm restore {done['saved']}` brings back how things were just before"
+    outcome = (
+        f"{'done in part' if partly else 'done'}; {back}" if done["id"] else "nothing to write"
+    )
+    options.show(done, [outcome])
     for path, why in done["failed"].items():
         say(f"could not restore {path}: {why}")
-    if done["failed"]:
+    if done["not_covered"]:
+        say(
+            "what is not covered was left as it is",
+            "if it once was: move it away or make it readable, then `realm restore ID PATH`",
+        )
+    if partly:
         raise SystemExit(1)
 
 
 @options.command()
 @_yes
 @_dry_run
+@click.option("--step", type=int, metavar="ID", help="This step, and not the last one.")
 @_paths
-def undo(yes: bool, dry_run: bool, paths: tuple[str, ...]) -> None:
+def undo(yes: bool, dry_run: bool, step: int | None, paths: tuple[str, ...]) -> None:
     """Take back the last step, and keep your edits since. Again goes further back."""
-    go = partial(options.box().undo, paths=_from_here(paths))
+    go = partial(options.box().undo, paths=_from_here(paths), step=step)
     _travel(go, lambda plan: f"undo {plan['step']['id']}: {plan['step']['command']}", yes, dry_run)
 
 

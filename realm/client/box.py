@@ -182,10 +182,15 @@ class Box:
         return self.call("diff", id=id, paths=_paths(paths))
 
     def undo(
-        self, paths: Sequence[StrPath] = (), *, dry_run: bool = False, expect: str | None = None
+        self,
+        paths: Sequence[StrPath] = (),
+        *,
+        step: int | None = None,
+        dry_run: bool = False,
+        expect: str | None = None,
     ) -> dict[str, Any]:
         """Take back the last step. With `expect`, a dry run's fingerprint: that or nothing."""
-        return self.call("undo", paths=_paths(paths), dry_run=dry_run, expect=expect)
+        return self.call("undo", paths=_paths(paths), step=step, dry_run=dry_run, expect=expect)
 
     def restore(
         self,

@@ -49,13 +49,17 @@ class Diff(Paths):
     id: int | str | None = None
 
 
-class Undo(Paths):
+class Way(Paths):
     dry_run: bool = False
     #: The fingerprint of a dry run: do exactly that, or nothing.
     expect: str | None = None
 
 
-class Restore(Undo):
+class Undo(Way):
+    step: int | None = None
+
+
+class Restore(Way):
     id: int | str
 
 
@@ -77,7 +81,9 @@ def _relative(call: Call, params: Paths) -> list[str]:
     return found
 
 
-async def _use(call: Call, work: Callable[[Recorder, Cause], Result]) -> Result:
+async def _use(
+    call: Call, work: Callable[[Recorder, Cause], Result], *, captures: bool = True
+) -> Result:
     settings = (await call.place.policy(call.caller)).settings.history
     if not settings.enabled:
         fix = "remove enabled = false under [history]"
@@ -90,7 +96,7 @@ async def _use(call: Call, work: Callable[[Recorder, Cause], Result]) -> Result:
         return work(recorder, cause)
 
     timeline = call.place.timeline
-    result = await timeline.use(settings, prepared, call.progress)
+    result = await timeline.use(settings, prepared, call.progress, captures=captures)
     return result | {"notices": timeline.take_notices()}
 
 
@@ -138,7 +144,7 @@ async def log(call: Call, params: Log) -> Result:
             "left_out": dict(itertools.islice(recorder.ledger.left_out().items(), 1000)),
         }
 
-    return await _use(call, work)
+    return await _use(call, work, captures=False)
 
 
 async def diff(call: Call, params: Diff) -> Result:
@@ -150,13 +156,15 @@ async def diff(call: Call, params: Diff) -> Result:
         if not found:
             raise RealmError(codes.NOTHING_TO_UNDO, "there is no step to show", "see `realm log`")
         changes = {p: one for p, one in ledger.changes(found["id"]).items() if is_chosen(p, only)}
-        return patch.with_patches(Reader(ledger.db), changes) | {"checkpoint": found}
+        return patch.with_patches(Reader(ledger.db), changes, recorder.advance) | {
+            "checkpoint": found
+        }
 
-    return await _use(call, work)
+    return await _use(call, work, captures=False)
 
 
 async def undo(call: Call, params: Undo) -> Result:
-    how = _relative(call, params), params.dry_run, params.expect
+    how = _relative(call, params), params.dry_run, params.expect, params.step
     return await _use(call, lambda recorder, cause: Travel(recorder, cause).undo(*how))
 
 
@@ -176,4 +184,4 @@ async def gc(call: Call, params: Gc) -> Result:
         after = database.size_of(recorder.folder)
         return {"evicted": evicted, "freed_bytes": max(0, before - after), "history_bytes": after}
 
-    return await _use(call, work)
+    return await _use(call, work, captures=False)

@@ -59,8 +59,13 @@ class Timeline:
         settings: HistorySettings,
         work: Callable[[Recorder, Cause], T],
         progress: Progress | None = None,
+        *,
+        captures: bool = True,
     ) -> T:
-        """Call `work` in a thread, with the cause to give whatever has changed by now."""
+        """Call `work` in a thread, with the cause to give whatever has changed by now.
+
+        Work that `captures` nothing goes ahead even while an earlier checkpoint cannot be made.
+        """
         async with self._lock:
             self._settings = settings
             cause, token, fresh = (
@@ -79,11 +84,12 @@ class Timeline:
                     recorder = self._recorder or self._open()
                     recorder.progress = report
                     recorder.use(settings)
-                    if recorder.interrupted:
-                        Travel(recorder, cause).finish_interrupted()
-                    if self._owed:
-                        recorder.capture(Cause("command", self._owed, mixed=True))
-                        self._owed = None
+                    try:
+                        with database.explained(self.folder):
+                            self._settle(recorder, cause)
+                    except RealmError:
+                        if captures:
+                            raise
                     return work(recorder, cause)
 
             try:
@@ -93,6 +99,13 @@ class Timeline:
                 if fresh and self._recorder:
                     self._draining = trio.CancelScope()
                     self._tasks.start_soon(self._drain, self._recorder, self._draining)
+
+    def _settle(self, recorder: Recorder, cause: Cause) -> None:
+        if recorder.interrupted:
+            Travel(recorder, cause).finish_interrupted()
+        if self._owed:
+            recorder.capture(Cause("command", self._owed, mixed=True))
+            self._owed = None
 
     def _open(self) -> Recorder:
         self._recorder = Recorder(self._workspace, self._kept, self._settings)

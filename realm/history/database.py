@@ -67,6 +67,10 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+def compact(db: sqlite3.Connection) -> None:
+    db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 def size_of(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.glob(f"{FILE_NAME}*"))
 

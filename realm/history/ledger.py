@@ -5,13 +5,23 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from realm.history import codes
 from realm.history.database import transaction
-from realm.history.entries import FOLDER, LEFT_OUT, REASONS, Change, Entry, is_gits, unpack
+from realm.history.entries import (
+    CACHE,
+    FOLDER,
+    LEFT_OUT,
+    REASONS,
+    SPECIAL,
+    Change,
+    Entry,
+    is_gits,
+    unpack,
+)
 from realm.kernel.errors import RealmError
 
 #: `undo` takes back a `command` or a `restore`. A `gap` is what is left of evicted checkpoints.
@@ -47,6 +57,16 @@ def counts(changes: Mapping[str, Change]) -> dict[str, int]:
 def _beneath(path: str) -> tuple[bytes, bytes]:
     # "0" is the character after "/". No name sorts above 256 bytes of 0xff.
     return (os.fsencode(f"{path}/"), os.fsencode(f"{path}0")) if path else (b"", b"\xff" * 256)
+
+
+def is_loss(change: Change) -> bool:
+    """Whether something is gone that was not covered, and that no tool can make again."""
+    gone = change.before if not change.after else None
+    return gone is not None and gone.kind == LEFT_OUT and gone.mode not in (CACHE, SPECIAL)
+
+
+def _matters(change: Change) -> bool:
+    return any(entry and entry.kind != LEFT_OUT for entry in change) or is_loss(change)
 
 
 def _pack(entry: Entry | None) -> bytes | None:
@@ -96,7 +116,7 @@ class Ledger:
             change = Change(None if first else self.entry(path), now[0] if now else None)
             if change.before != change.after:
                 changes[path] = change
-        covered = {p: c for p, c in changes.items() if any(e and e.kind != LEFT_OUT for e in c)}
+        covered = {path: change for path, change in changes.items() if _matters(change)}
         made = None
         with transaction(self.db):
             gone = ((os.fsencode(path),) for path, now in found.items() if not now)
@@ -162,6 +182,29 @@ class Ledger:
             if str(name) in (str(found["id"]), found["label"]):
                 return found
         raise RealmError(codes.CHECKPOINT_NOT_FOUND, f"there is no checkpoint {name!r}", _NO_SUCH)
+
+    def withdraw(self, checkpoint: int, paths: Collection[str]) -> None:
+        """Take these paths out of the latest checkpoint, so that the next one gets the credit."""
+        changes = self.changes(checkpoint)
+        kept = {path: change for path, change in changes.items() if path not in paths}
+        with transaction(self.db):
+            for path in changes.keys() - kept.keys():
+                self.db.execute("DELETE FROM files WHERE path = ?", (name := os.fsencode(path),))
+                if before := changes[path].before:
+                    self.db.execute("INSERT INTO files VALUES (?, ?, x'')", (name, before.pack()))
+            self.put_changes(checkpoint, kept)
+            self._amend(checkpoint, "counts", counts(kept))
+            if not kept:
+                self.db.execute("DELETE FROM checkpoints WHERE id = ?", (checkpoint,))
+
+    def _amend(self, checkpoint: int, key: str, value: object) -> None:
+        query = "SELECT details FROM checkpoints WHERE id = ?"
+        details = json.loads(self.db.execute(query, (checkpoint,)).fetchone()[0]) | {key: value}
+        query = "UPDATE checkpoints SET details = ? WHERE id = ?"
+        self.db.execute(query, (json.dumps(details), checkpoint))
+
+    def mark_partly_undone(self, step: int, paths: list[str]) -> None:
+        self._amend(step, "undone_paths", [*self.find(step).get("undone_paths", ()), *paths])
 
     def mark_undone(self, step: int) -> None:
         self.db.execute("UPDATE checkpoints SET undone = 1 WHERE id = ?", (step,))

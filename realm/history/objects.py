@@ -1,14 +1,17 @@
 """Contents by hash. A file is one object, or if large a list of the hashes of its chunks."""
 
+import errno
+import os
 import sqlite3
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import zstandard
 from blake3 import blake3
 
-from realm.history.database import transaction
+from realm.history.database import FILE_NAME, compact, transaction
 from realm.history.entries import Entry
 
 #: Chunks are at fixed offsets, which suits files that change in place, as databases do.
@@ -35,8 +38,10 @@ def _compress(batch: Batch) -> Batch:
 class Writer:
     """Adds objects, compressing on a second thread. What nothing comes to refer to is collected."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self._db = db
+        self._folder = folder
+        self._first = db.execute("SELECT coalesce(max(rowid), 0) FROM objects").fetchone()[0]
         self._pool = ThreadPoolExecutor(1)
         self._batch: Batch = {}
         self._size = 0
@@ -55,8 +60,17 @@ class Writer:
 
     def _insert(self, batch: Batch) -> None:
         if batch:
+            self._require_room(sum(map(len, batch.values())))
             with transaction(self._db):
                 self._db.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", batch.items())
+
+    def _require_room(self, size: int) -> None:
+        """On a disk that is quite full, SQLite could not even delete."""
+        disk, log = os.statvfs(self._folder), self._folder / f"{FILE_NAME}-wal"
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize < 2 * size + log.stat().st_size + CHUNK:
+            self._db.execute("DELETE FROM objects WHERE rowid > ?", (self._first,))
+            compact(self._db)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def add(self, data: bytes) -> bytes:
         digest = digest_of(data)

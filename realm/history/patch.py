@@ -1,7 +1,8 @@
 """Describes changes for people: a line for each path, and a unified diff."""
 
 import difflib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Change, Entry, is_gits
@@ -11,6 +12,7 @@ from realm.history.objects import Damaged, Reader
 MAX_PATHS = 10_000
 _MAX_FILE = 512 << 10
 _MAX_PATCH = 4 << 20
+_MAX_WORK = 3_000_000
 _KINDS = {FILE: "file", FOLDER: "folder", LINK: "symlink", LEFT_OUT: "left out"}
 
 
@@ -45,7 +47,18 @@ def _lines(objects: Reader, entry: Entry | None) -> list[str] | None:
     return [*whole, f"{last}\n\\ No newline at end of file"] if last else whole
 
 
-def with_patches(objects: Reader, changes: Mapping[str, Change]) -> dict[str, Any]:
+def _hunks(old: list[str], new: list[str]) -> list[str]:
+    # difflib's time grows with the lines times the places that differ.
+    places = len(set(itertools.pairwise(old)) - set(itertools.pairwise(new)))
+    if new and places * len(new) > _MAX_WORK:
+        whole = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+        return [f"@@ -1,{len(old)} +1,{len(new)} @@", *whole]
+    return list(difflib.unified_diff(old, new, lineterm=""))[2:]
+
+
+def with_patches(
+    objects: Reader, changes: Mapping[str, Change], tick: Callable[[], None]
+) -> dict[str, Any]:
     found, budget = listing(changes), _MAX_PATCH
     for row in found["paths"]:
         change = changes[row["path"]]
@@ -54,7 +67,7 @@ def with_patches(objects: Reader, changes: Mapping[str, Change]) -> dict[str, An
         if not row["git"] and budget > 0:
             old, new = (_lines(objects, entry) for entry in change)
             if old is not None and new is not None:
-                hunks = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-                row["patch"] = "\n".join(hunks)
+                tick()
+                row["patch"] = "\n".join(_hunks(old, new))
                 budget -= len(row["patch"])
     return found

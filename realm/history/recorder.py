@@ -9,7 +9,7 @@ from pathlib import Path
 from realm.history import codes, database, entries, plans
 from realm.history.coverage import Coverage
 from realm.history.entries import LEFT_OUT, REASONS, TOO_LARGE, UNREADABLE, Change, Seen
-from realm.history.ledger import Cause, Ledger
+from realm.history.ledger import Cause, Ledger, is_loss
 from realm.history.route import is_chosen
 from realm.history.seal import Seal
 from realm.history.survey import Plan, Survey
@@ -77,12 +77,14 @@ class Recorder:
     def _seal(self, tree: Tree, plan: Plan, cause: Cause, *, strict: bool) -> int | None:
         self._total = sum(seen.size for seen in plan.paths.values() if seen)
         seal = Seal(tree, self.ledger, self.advance, strict=strict, watched=not self.watcher.blind)
-        made, changes = seal.run(plan, cause)
+        made, changes = seal.run(plan, cause, self.folder)
         self._note_left_out(changes)
         return made
 
     def _note_left_out(self, changes: dict[str, Change]) -> None:
         out = {p: c.after.mode for p, c in changes.items() if c.after and c.after.kind == LEFT_OUT}
+        if lost := [path for path, change in changes.items() if is_loss(change)]:
+            self.notices.append(f"undo cannot bring back {codes.some(lost)}: it was not covered")
         for reason, fix in ((TOO_LARGE, "; name it in include under [history]"), (UNREADABLE, "")):
             if paths := [path for path, why in out.items() if why == reason]:
                 self.notices.append(

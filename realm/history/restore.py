@@ -1,28 +1,32 @@
 """Writes a route's moves into the workspace. Doing so twice is the same as once."""
 
 import os
+import secrets
 import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from realm.history.entries import FILE, FOLDER, LINK, Change, Entry, kind_of
 from realm.history.objects import Reader
-from realm.kernel import errors
 from realm.workspace.tree import Tree, parent_of
 
-#: The one name that Realm ever puts in a workspace, for as long as it takes to write one file.
-TEMPORARY = ".realm-restoring"
+
+def temporary_name() -> str:
+    """The one name that Realm ever puts in a workspace, for as long as one file takes to write."""
+    return f".realm-restoring-{secrets.token_hex(8)}"
 
 
-def remove_temporaries(tree: Tree, moves: Mapping[str, Change]) -> None:
+def remove_temporaries(tree: Tree, moves: Mapping[str, Change], temporary: str) -> None:
     for folder in sorted(set(map(parent_of, moves))):
         with suppress(OSError):
-            os.unlink(TEMPORARY, dir_fd=tree.folder(folder))
+            os.unlink(temporary, dir_fd=tree.folder(folder))
 
 
-def apply(tree: Tree, objects: Reader, moves: Mapping[str, Change]) -> dict[str, str]:
-    """Gives the paths that could not be written, with why. A full disk is raised instead."""
-    failures: dict[str, str] = {}
+def apply(
+    tree: Tree, objects: Reader, moves: Mapping[str, Change], temporary: str
+) -> dict[str, OSError]:
+    """Gives the paths that could not be written, with why."""
+    failures: dict[str, OSError] = {}
     paths = sorted(moves)
 
     def each(ordered: list[str], step: Callable[[str, Change], None]) -> None:
@@ -31,9 +35,7 @@ def apply(tree: Tree, objects: Reader, moves: Mapping[str, Change]) -> dict[str,
                 if path not in failures:
                     step(path, moves[path])
             except OSError as error:
-                if error.errno in errors.OUT_OF_RESOURCES:
-                    raise
-                failures[path] = str(error.strerror)
+                failures[path] = error
 
     def open_up(path: str, move: Change) -> None:
         if move.before and move.before.kind == FOLDER and move.before.mode & 0o700 != 0o700:
@@ -55,7 +57,7 @@ def apply(tree: Tree, objects: Reader, moves: Mapping[str, Change]) -> dict[str,
             with suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=folder)
         elif move.after:
-            _write(*tree.at(path), move.after, objects)
+            _write(*tree.at(path), move.after, objects, temporary)
 
     def close_up(path: str, move: Change) -> None:
         if move.after and move.after.kind == FOLDER:
@@ -68,19 +70,19 @@ def apply(tree: Tree, objects: Reader, moves: Mapping[str, Change]) -> dict[str,
     return failures
 
 
-def _write(folder: int, name: str, entry: Entry, objects: Reader) -> None:
+def _write(folder: int, name: str, entry: Entry, objects: Reader, temporary: str) -> None:
     """A new file takes the name: writing into the old one could go through a link."""
     try:
         if entry.kind == LINK:
-            os.symlink(objects.read(entry), TEMPORARY, dir_fd=folder)
+            os.symlink(objects.read(entry), temporary, dir_fd=folder)
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(TEMPORARY, flags, 0o600, dir_fd=folder), "wb") as file:
+            with open(os.open(temporary, flags, 0o600, dir_fd=folder), "wb") as file:
                 file.writelines(objects.chunks(entry))
                 file.flush()
                 os.fchmod(file.fileno(), entry.mode)
-        os.replace(TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
-            os.unlink(TEMPORARY, dir_fd=folder)
+            os.unlink(temporary, dir_fd=folder)
         raise

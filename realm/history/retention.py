@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from realm.history.database import transaction
+from realm.history.database import compact, transaction
 from realm.history.entries import unpack
 from realm.history.ledger import Ledger
 from realm.history.objects import Damaged, Reader
@@ -39,7 +39,7 @@ def collect(ledger: Ledger, settings: HistorySettings, now: float, *, always: bo
         _evict(ledger, spare[:share])
         evicted, spare = evicted + share, spare[share:]
     if evicted or always:
-        ledger.db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+        compact(ledger.db)
     return evicted
 
 

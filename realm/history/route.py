@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from realm.history import codes
 from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, kind_of
@@ -71,11 +72,17 @@ def _keep_folders_in_use(ledger: Ledger, route: Route) -> None:
 
 def to_checkpoint(ledger: Ledger, checkpoint: int, only: Sequence[str]) -> Route:
     since = ledger.changes(checkpoint + 1, ledger.latest()) if checkpoint < ledger.latest() else {}
+    for path in (one for one in only if one and one not in since and not ledger.entry(one)):
+        reason = f"history knows no {path}, now or at checkpoint {checkpoint}"
+        raise RealmError(codes.CHECKPOINT_NOT_FOUND, reason, "check the path, and see `realm log`")
     return _route(ledger, {path: change.before for path, change in since.items()}, only)
 
 
-def back_from(ledger: Ledger, step: int, only: Sequence[str]) -> Route:
-    changes = ledger.changes(step)
+def back_from(ledger: Ledger, step: Mapping[str, Any], only: Sequence[str]) -> Route:
+    done = step.get("undone_paths")
+    changes = {
+        p: c for p, c in ledger.changes(step["id"]).items() if not done or not is_chosen(p, done)
+    }
     route = _route(ledger, {path: change.before for path, change in changes.items()}, only)
     route.conflicts += [p for p, move in route.moves.items() if move.before != changes[p].after]
     return route

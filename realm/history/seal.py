@@ -4,6 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from realm.history import codes, git_index
 from realm.history.entries import FILE, LEFT_OUT, LINK, UNREADABLE, Change, Entry, Seen, kind_of
@@ -37,9 +38,9 @@ class Seal:
         self._strict = strict
         self._watched = watched
 
-    def run(self, plan: Plan, cause: Cause) -> tuple[int | None, dict[str, Change]]:
+    def run(self, plan: Plan, cause: Cause, store: Path) -> tuple[int | None, dict[str, Change]]:
         found: dict[str, Found | None] = {}
-        with Writer(self._ledger.db) as writer:
+        with Writer(self._ledger.db, store) as writer:
             for path, planned in plan.paths.items():
                 if planned is None:
                     found[path] = None

@@ -1,8 +1,8 @@
 """Undo and restore: save the present, check the store, write a journal, and then write files."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from realm.history import codes, patch, restore, route
@@ -21,6 +21,17 @@ from realm.workspace.watcher import Hints
 _JOURNAL = -1
 
 
+@dataclass(frozen=True)
+class Intent:
+    """What a later daemon needs, beside the journal, to finish the work."""
+
+    cause: Cause
+    #: The step that this undoes: all of it, or `only` these paths.
+    undoes: int | None = None
+    only: list[str] = field(default_factory=list)
+    temporary: str = field(default_factory=restore.temporary_name)
+
+
 class Travel:
     """`present` is the cause to record for whatever changed since the latest checkpoint."""
 
@@ -30,26 +41,29 @@ class Travel:
         self._present = present
         self._intent = recorder.folder / "restoring.json"
 
-    def undo(self, only: Sequence[str], dry_run: bool, expect: str | None) -> dict[str, Any]:
+    def undo(
+        self, only: Sequence[str], dry_run: bool, expect: str | None, number: int | None = None
+    ) -> dict[str, Any]:
         self._recorder.capture(self._present)
-        step, way = self._last_step(only)
-        way = self._settled(way, lambda: route.back_from(self._ledger, step["id"], only))
+        step, way = self._last_step(only, number)
+        way = self._settled(way, lambda: route.back_from(self._ledger, step, only))
         before = next(self._ledger.checkpoints("kind != 'gap' AND id < ?", step["id"]), None)
         fix = "undo other paths with `realm undo PATH…`"
         if before:
             fix += f", or give up the later edits with `realm restore {before['id']} PATH…`"
         route.require_clear(way, f"undo step {step['id']}", fix)
-        rest = route.back_from(self._ledger, step["id"], []).moves.keys() - way.moves.keys()
-        cause = Cause("undo", f"undo {step['id']}")
-        done = self._go(way, cause, None if rest else step["id"], dry_run, expect)
-        return done | {"step": step}
+        rest = route.back_from(self._ledger, step, []).moves.keys() - way.moves.keys()
+        intent = Intent(Cause("undo", f"undo {step['id']}"), step["id"], list(only) if rest else [])
+        return self._go(way, intent, dry_run, expect) | {"step": step}
 
-    def _last_step(self, only: Sequence[str]) -> tuple[dict[str, Any], Route]:
+    def _last_step(self, only: Sequence[str], number: int | None) -> tuple[dict[str, Any], Route]:
         for step in self._ledger.steps():
-            way = route.back_from(self._ledger, step["id"], only)
-            if way.moves or way.conflicts or way.not_covered:
-                return step, way
+            if number in (None, step["id"]):
+                way = route.back_from(self._ledger, step, only)
+                if way.moves or way.conflicts or way.not_covered:
+                    return step, way
         what = f"no step changed {codes.some(list(only))}" if only else "there is no step to undo"
+        what = f"{number} is not a step with anything left to undo" if number else what
         raise RealmError(codes.NOTHING_TO_UNDO, what, "see `realm log`, and `realm restore`")
 
     def restore(
@@ -63,8 +77,8 @@ class Travel:
 
         way = self._settled(find(), find)
         route.require_clear(way, f"restore {target['id']}", "move it away, or restore other paths")
-        cause = Cause("restore", f"restore {target['id']}")
-        return self._go(way, cause, None, dry_run, expect) | {"checkpoint": target}
+        intent = Intent(Cause("restore", f"restore {target['id']}"))
+        return self._go(way, intent, dry_run, expect) | {"checkpoint": target}
 
     def _settled(self, way: Route, find: Callable[[], Route]) -> Route:
         """Read again every file that would be overwritten: the watcher and stat can both miss."""
@@ -75,10 +89,8 @@ class Travel:
                 way = find()
         return way
 
-    def _go(
-        self, way: Route, cause: Cause, undoes: int | None, dry_run: bool, expect: str | None
-    ) -> dict[str, Any]:
-        fingerprint = digest_of(ascii((cause, sorted(way.moves.items()))).encode()).hex()
+    def _go(self, way: Route, intent: Intent, dry_run: bool, expect: str | None) -> dict[str, Any]:
+        fingerprint = digest_of(ascii((intent.cause, sorted(way.moves.items()))).encode()).hex()
         if expect and expect != fingerprint:
             reason = "the files or the history changed since the preview, and nothing was written"
             raise RealmError(errors.LOCK_CONFLICT, reason, "run it again")
@@ -93,9 +105,19 @@ class Travel:
             return report
         self._verify(way.moves)
         moves = self._with_locked_parents(way.moves)
-        atomic.write(self._intent, json.dumps({"cause": asdict(cause), "undoes": undoes}).encode())
+        atomic.write(self._intent, json.dumps(asdict(intent)).encode())
         self._journal(moves)
-        return report | self._write(moves, cause, undoes)
+        failed = self._apply(moves, intent)
+        full = next((one for one in failed.values() if one.errno in errors.OUT_OF_RESOURCES), None)
+        if full:
+            back = {path: Change(move.after, move.before) for path, move in moves.items()}
+            self._apply(
+                {p: m for p, m in back.items() if p not in failed or _is_dropped(m)}, intent
+            )
+        done = self._conclude(moves, intent, failed)
+        if full:
+            raise errors.from_os_error(full, "write the files, so this was rolled back")
+        return report | done
 
     def _verify(self, moves: dict[str, Change]) -> None:
         """Both ends: what will be written, and the copy of what that replaces."""
@@ -125,39 +147,51 @@ class Travel:
         finally:
             db.execute("PRAGMA synchronous = NORMAL")
 
-    def _write(self, moves: dict[str, Change], cause: Cause, undoes: int | None) -> dict[str, Any]:
+    def _apply(self, moves: dict[str, Change], intent: Intent) -> dict[str, OSError]:
         self._recorder.interrupted = True
         with Tree(self._recorder.workspace) as tree:
-            failed = restore.apply(tree, Reader(self._ledger.db), moves)
-        self._recorder.watcher.give(Hints(paths=set(moves)))
-        made = self._recorder.capture(cause)
+            return restore.apply(tree, Reader(self._ledger.db), moves, intent.temporary)
+
+    def _conclude(
+        self, paths: Iterable[str], intent: Intent, failed: dict[str, OSError]
+    ) -> dict[str, Any]:
+        self._recorder.watcher.give(Hints(paths=set(paths)))
+        made = self._recorder.capture(intent.cause)
         with transaction(self._ledger.db):
-            if undoes and not failed:
-                self._ledger.mark_undone(undoes)
+            if intent.undoes and not failed and intent.only:
+                self._ledger.mark_partly_undone(intent.undoes, intent.only)
+            elif intent.undoes and not failed:
+                self._ledger.mark_undone(intent.undoes)
             self._ledger.put_changes(_JOURNAL, {})
         self._recorder.interrupted = False
-        return {"id": made, "failed": dict(list(failed.items())[: patch.MAX_PATHS])}
+        reasons = {path: str(failed[path].strerror) for path in list(failed)[: patch.MAX_PATHS]}
+        return {"id": made, "failed": reasons}
 
     def finish_interrupted(self) -> None:
-        """Finish an undo or restore that a crash or a full disk stopped, sparing later edits."""
+        """Finish an undo or restore that a crash stopped, sparing any edit since."""
         if journal := self._ledger.changes(_JOURNAL):
-            intent = json.loads(self._intent.read_bytes())
+            fields = json.loads(self._intent.read_bytes())
+            intent = Intent(**fields | {"cause": Cause(**fields["cause"])})
             with Tree(self._recorder.workspace) as tree:
-                restore.remove_temporaries(tree, journal)
-            self._recorder.capture(Cause(), scan=True, reread=journal)
+                restore.remove_temporaries(tree, journal, intent.temporary)
+            edits = self._recorder.capture(Cause(), scan=True, reread=journal)
             now = {path: self._ledger.entry(path) for path in journal}
-            left = {
-                path: Change(now[path], move.after)
-                for path, move in journal.items()
-                if now[path] != move.after and _is_on_its_way(now[path], move)
-            }
-            cause = Cause(**intent["cause"])
-            self._write(self._with_locked_parents(left), cause, intent["undoes"])
-            self._recorder.notices.append(f"finished an interrupted `realm {cause.command}`")
+            ours = {path for path, move in journal.items() if _is_on_its_way(now[path], move)}
+            left = {p: Change(now[p], journal[p].after) for p in ours if now[p] != journal[p].after}
+            left = self._with_locked_parents(left)
+            if edits:
+                self._ledger.withdraw(edits, ours)
+            failed = self._conclude(ours, intent, self._apply(left, intent))["failed"]
+            but = f", but for {codes.some(list(failed))}" if failed else ""
+            self._recorder.notices.append(f"finished an interrupted {intent.cause.command}{but}")
         self._recorder.interrupted = False
+
+
+def _is_dropped(move: Change) -> bool:
+    """Whether the old entry had to go before the new one could be tried."""
+    return FOLDER in map(kind_of, move)
 
 
 def _is_on_its_way(now: Entry | None, move: Change) -> bool:
     """Whether a path is as the interrupted work, and nobody since, may have left it."""
-    kinds = set(map(kind_of, move))
-    return now == move.before or (FOLDER in kinds and kind_of(now) in (None, FOLDER))
+    return now in move or (_is_dropped(move) and kind_of(now) in (None, FOLDER))

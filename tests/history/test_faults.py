@@ -79,24 +79,41 @@ def test_a_kill_at_any_point_leaves_every_checkpoint_whole(tmp_path, work):
     assert 3 < count < 998
 
 
-def test_a_restore_stopped_by_a_full_disk_is_finished_later_and_spares_new_edits(
-    project, monkeypatch
-):
-    project.edit("echo old | tee a b c")
-    project.step("echo new | tee a b c")
+def stop_at_b(monkeypatch, failure):
     write = restore._write
 
-    def filling(folder, name, *rest):
-        if name != "a":
-            raise OSError(errno.ENOSPC, "full")
+    def failing(folder, name, *rest):
+        if name == "b":
+            raise failure
         write(folder, name, *rest)
 
-    with monkeypatch.context() as patched, pytest.raises(OSError, match="full"):
-        patched.setattr(restore, "_write", filling)
+    monkeypatch.setattr(restore, "_write", failing)
+
+
+def test_a_restore_that_meets_a_full_disk_is_rolled_back(project, monkeypatch):
+    project.edit("echo old | tee a b c")
+    project.step("echo new | tee a b d; rm c")
+    before = project.snapshot()
+    with monkeypatch.context() as patched, pytest.raises(RealmError, match="DISK_FULL"):
+        stop_at_b(patched, OSError(errno.ENOSPC, "full"))
         project.undo()
+    assert project.snapshot() == before
+    project.undo()
+    assert project.edit("cat *") == "old\n" * 3
+
+
+def test_an_interrupted_restore_is_finished_as_one_step_and_spares_new_edits(project, monkeypatch):
+    project.edit("echo old | tee a b c")
+    project.step("echo new | tee a b c")
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        stop_at_b(patched, KeyboardInterrupt())
+        project.restore(1)
     project.edit("echo mine >c")
+    project.restart()
     project.travel.finish_interrupted()
     assert project.edit("cat a b c; ls -A") == "old\nold\nmine\na\nb\nc\n"
+    project.undo()
+    assert project.edit("cat a b c") == "new\nnew\nmine\n"
 
 
 @pytest.mark.parametrize("victim", ["old", "new"])

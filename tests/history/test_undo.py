@@ -146,3 +146,34 @@ def test_a_workspace_that_is_too_large_names_its_largest_folder(project):
     assert 'exclude = ["/data/raw"]' in error.value.fix
     project.use(max_workspace_mb=1, exclude=["/data/raw"])
     assert project.checkpoint() == 1
+
+
+def test_the_loss_of_a_file_that_was_left_out_is_a_step_that_says_so(project):
+    project.use(max_file_mb=1)
+    project.edit("truncate -s 2M big")
+    project.step("echo good >work")
+    project.step("rm big")
+    assert "cannot bring back big" in project.recorder.notices[-1]
+    assert (project.undo()["not_covered"], project.edit("cat work")) == (["big"], "good\n")
+
+
+def test_partial_undos_leave_the_rest_of_their_steps_to_a_plain_one(project):
+    project.edit("echo 1 >a")
+    project.step("echo 2 >a")
+    project.step("echo 3 >a; touch b")
+    project.undo("a")
+    project.undo("a")
+    project.undo()
+    assert project.edit("ls; cat a") == "a\n1\n"
+
+
+def test_an_earlier_step_can_be_undone_alone(project):
+    first = project.step("touch a")
+    project.step("touch b")
+    project.travel.undo([], False, None, first)
+    assert project.edit("ls") == "b\n"
+
+
+def test_restoring_a_path_that_never_existed_is_an_error(project):
+    with pytest.raises(RealmError, match="knows no typo"):
+        project.restore(project.checkpoint(), "typo")

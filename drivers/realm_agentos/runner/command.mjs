@@ -14,6 +14,9 @@ const SIGNALS = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1",
 // A command that never started looks like one that printed this and exited with 1.
 const REJECTED = /^sidecar rejected request \d+: (.*)/;
 const START_SECONDS = 30;
+const RETRY_MS = 1000;
+
+let starting = Promise.resolve();
 
 function isShell(program, cwd) {
   try {
@@ -46,11 +49,10 @@ export class Command {
     const file = this.input.needsFile && `/tmp/.input-${randomUUID()}`;
     if (file) await this.vm.filesystem.writeFile(file, Buffer.concat(this.input.parts));
     const deadline = Date.now() + START_SECONDS * 1000;
-    let status = await this.attempt(file);
-    // The machine starts one WebAssembly command at a time, and turns the others away.
+    let status = await this.inTurn(file);
     while (this.rejection?.includes("EXECUTION_CONFLICT") && Date.now() < deadline) {
-      await sleep(10 + Math.random() * 40);
-      status = await this.attempt(file);
+      await sleep(RETRY_MS);
+      status = await this.inTurn(file);
     }
     if (status === 1) await requireAlive(this.vm);
     if (this.rejection?.includes("command not found")) {
@@ -60,6 +62,16 @@ export class Command {
     }
     this.exit(status);
     if (file) await this.vm.filesystem.remove(file);
+  }
+
+  // The machine turns a command away while another is starting, and leaks descriptors each time.
+  // So each waits until the one before has spoken or ended, or has had its time.
+  inTurn(file) {
+    const attempt = starting.then(() => this.attempt(file));
+    const spoke = new Promise((resolve) => (this.onOutput = resolve));
+    const over = Promise.race([attempt.catch(() => {}), spoke]);
+    starting = starting.then(() => Promise.race([over, sleep(RETRY_MS)]));
+    return attempt;
   }
 
   async attempt(file) {
@@ -89,6 +101,7 @@ export class Command {
     }
     if (this.ended || this.rejection) return;
     this.spoke = true;
+    this.onOutput();
     send(this.socket, kind, data);
     if (this.socket.writableLength > BACKLOG_BYTES) {
       this.refuse("the command wrote 128 MB more than was read (LIMIT_EXCEEDED)");

@@ -14,6 +14,7 @@ export async function boot(workspace) {
   }
   return AgentOs.create({
     user: { uid: process.getuid(), gid: process.getgid() },
+    limits: { resources: { maxOpenFds: 4096 } },
     mounts: [
       hostDirMount(workspace, workspace, { readOnly: false }),
       hostDirMount(STAND_INS, folder, { readOnly: true }),
