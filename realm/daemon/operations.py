@@ -55,7 +55,7 @@ async def perform(call: Call, name: str, given: object) -> dict[str, Any]:
         raise RealmError(errors.SCHEMA_INVALID, f"{name}: {problem}", fix) from None
     warning = None
     if row.mutation:
-        call.profile, warning = await call.place.admit(call.caller, row.mutation)
+        call.profile, warning = await call.place.admit(call.caller, row.mutation, call.progress)
     if isinstance(row, Operation) and row.mutation:
         # A plugin's operation is one step. Realm's own commands can outlive their call.
         timeline, settings = call.place.timeline, call.profile.settings.history

@@ -1,7 +1,8 @@
 """One workspace in the daemon: its session and jobs, kept in step with each caller's policy."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,6 +11,7 @@ import trio
 from realm.daemon.jobs import Jobs
 from realm.daemon.timeline import Timeline
 from realm.folders import Folders
+from realm.history.recorder import Progress
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import bounded
@@ -84,13 +86,40 @@ class Workspace:
             self._profiles[caller.asker] = built
             return built
 
-    async def admit(self, caller: Caller, mutation: Mutation) -> tuple[Profile, str | None]:
+    async def admit(
+        self, caller: Caller, mutation: Mutation, progress: Progress | None = None
+    ) -> tuple[Profile, str | None]:
         """Pass the gate, with the caller's policy in force. Also returns the gate's warning."""
         current = await self.policy(caller)
         draw = partial(self._draw, caller, current) if caller.may_start else None
-        warning = await self.session.admit(mutation, current.settings.mode, draw)
+        admit = partial(self.session.admit, mutation, current.settings.mode, draw)
+        if draw and self.session.machine.state is State.UNBOUND:
+            warning = await self._while_checkpointing(admit, current, progress)
+        else:
+            warning = await admit()
         await self._enforce(current)
         return current, warning
+
+    async def _while_checkpointing(
+        self,
+        admit: Callable[[], Awaitable[str | None]],
+        current: Profile,
+        progress: Progress | None,
+    ) -> str | None:
+        """The first checkpoint need not wait for the sandbox. If it fails, the next says why."""
+
+        async def checkpoint() -> None:
+            with suppress(RealmError):
+                await self.timeline.catch_up(current.settings.history, progress)
+
+        async with trio.open_nursery() as both:
+            both.start_soon(checkpoint)
+            try:
+                return await admit()
+            except RealmError as error:
+                refusal = error
+                both.cancel_scope.cancel()
+        raise refusal
 
     async def start(self, caller: Caller, *, retry: bool) -> Profile:
         current = await self.policy(caller)

@@ -16,6 +16,11 @@ FORMAT = 1
 FILE_NAME = "history.db"
 
 _SCHEMA = f"""
+-- An empty store is not worth waiting for the disk.
+PRAGMA synchronous = OFF;
+PRAGMA page_size = 16384;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
 BEGIN;
 -- Compressed contents, by their hash.
 CREATE TABLE objects (digest BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
@@ -46,14 +51,12 @@ def connect(folder: Path) -> sqlite3.Connection:
             reason = f"this workspace's history has format {found}, and this Realm reads {FORMAT}"
             raise RealmError(codes.HISTORY_TOO_NEW, reason, "upgrade Realm")
         if not found:
-            db.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
+            db.executescript(_SCHEMA)
         # A power cut may lose the latest checkpoints, but never damages earlier ones.
         db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY"
+            "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;"
+            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096"
         )
-        if not found:
-            db.executescript(_SCHEMA)
     except BaseException:
         db.close()
         raise

@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,7 @@ from realm.history.entries import Entry
 #: Chunks are at fixed offsets, which suits files that change in place, as databases do.
 CHUNK = 1 << 18
 _DIGEST = 32
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 
 Batch = dict[bytes, bytes]
 
@@ -30,22 +31,28 @@ def digest_of(data: bytes) -> bytes:
     return blake3(data).digest()
 
 
-def _compress(batch: Batch) -> Batch:
-    compress = zstandard.ZstdCompressor(level=1).compress
-    return {digest: compress(data) for digest, data in batch.items()}
+def _compress(contents: list[bytes]) -> list[bytes]:
+    compressor = zstandard.ZstdCompressor(level=1)
+    if len(contents) < 2:
+        return [compressor.compress(data) for data in contents]
+    # In one call: taking Python's lock back after each small file costs more than compressing it.
+    packed = compressor.multi_compress_to_buffer(contents)  # type: ignore[arg-type]
+    return [packed[index].tobytes() for index in range(len(contents))]
 
 
 class Writer:
-    """Adds objects, compressing on a second thread. What nothing comes to refer to is collected."""
+    """Adds objects, on two more threads. What nothing comes to refer to is collected later."""
 
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self._db = db
         self._folder = folder
         self._first = db.execute("SELECT coalesce(max(rowid), 0) FROM objects").fetchone()[0]
-        self._pool = ThreadPoolExecutor(1)
+        self._pool = ThreadPoolExecutor(2)
+        self._db_lock = threading.Lock()
+        self._added: set[bytes] = set()
         self._batch: Batch = {}
         self._size = 0
-        self._compressing: deque[Future[Batch]] = deque()
+        self._storing: deque[Future[None]] = deque()
 
     def __enter__(self) -> "Writer":
         return self
@@ -53,16 +60,16 @@ class Writer:
     def __exit__(self, failure: object, *_: object) -> None:
         with self._pool:
             if not failure:
-                last = _compress(self._batch)
-                while self._compressing:
-                    self._insert(self._compressing.popleft().result())
-                self._insert(last)
+                while self._storing:
+                    self._storing.popleft().result()
+                self._store(self._batch)
 
-    def _insert(self, batch: Batch) -> None:
-        if batch:
-            self._require_room(sum(map(len, batch.values())))
-            with transaction(self._db):
-                self._db.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", batch.items())
+    def _store(self, batch: Batch) -> None:
+        if rows := list(zip(batch, _compress(list(batch.values())), strict=True)):
+            with self._db_lock:
+                self._require_room(sum(len(data) for _, data in rows))
+                with transaction(self._db):
+                    self._db.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", rows)
 
     def _require_room(self, size: int) -> None:
         """On a disk that is quite full, SQLite could not even delete."""
@@ -72,16 +79,24 @@ class Writer:
             compact(self._db)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    def _was_stored(self, digest: bytes) -> bool:
+        if not self._first:
+            return False
+        with self._db_lock:
+            query = "SELECT 1 FROM objects WHERE digest = ?"
+            return self._db.execute(query, (digest,)).fetchone() is not None
+
     def add(self, data: bytes) -> bytes:
         digest = digest_of(data)
-        if not self._db.execute("SELECT 1 FROM objects WHERE digest = ?", (digest,)).fetchone():
+        if digest not in self._added and not self._was_stored(digest):
+            self._added.add(digest)
             self._batch[digest] = data
             self._size += len(data)
             if self._size >= _BATCH_BYTES:
-                self._compressing.append(self._pool.submit(_compress, self._batch))
+                self._storing.append(self._pool.submit(self._store, self._batch))
                 self._batch, self._size = {}, 0
-                if len(self._compressing) > 2:
-                    self._insert(self._compressing.popleft().result())
+                if len(self._storing) > 2:
+                    self._storing.popleft().result()
         return digest
 
     def add_file(self, chunks: Iterable[bytes]) -> tuple[int, bytes]:

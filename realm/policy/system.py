@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from realm.folders import within
 from realm.ports import Mount
 
 FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -22,13 +21,13 @@ _PARTS = """
 """.split()
 # Under /usr, but these hold other projects and local configuration.
 _HIDDEN = ("/usr/src", "/usr/local/src", "/usr/etc", "/usr/local/etc")
+_SHOWN_PREFIXES = tuple(f"{folder}/" for folder in FOLDERS)
+_HIDDEN_PREFIXES = tuple(f"{folder}/" for folder in _HIDDEN)
 
 
 def is_system(path: str) -> bool:
     """Whether every sandbox sees `path` as it is."""
-    return any(within(path, folder) for folder in FOLDERS) and not any(
-        within(path, folder) for folder in _HIDDEN
-    )
+    return f"{path}/".startswith(_SHOWN_PREFIXES) and not f"{path}/".startswith(_HIDDEN_PREFIXES)
 
 
 def mounts(private: Iterable[str]) -> Iterator[Mount]:

@@ -133,7 +133,8 @@ class Survey:
             if not entry.is_symlink():
                 continue
             text = os.readlink(entry)
-            if "/" not in text or text.startswith("/etc/alternatives/") or is_system(text):
+            leads_to = os.path.normpath(os.path.join(folder, text))
+            if "/" not in text or text.startswith("/etc/alternatives/") or is_system(leads_to):
                 continue
             links, real = trace(entry.path)
             if is_system(real) or self._planted(links) or not _is_program(real):
