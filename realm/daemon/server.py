@@ -16,6 +16,7 @@ from realm.daemon.hangups import Hangups
 from realm.daemon.logs import log_to
 from realm.daemon.state import Daemon
 from realm.folders import Folders
+from realm.guest import linux
 from realm.kernel.errors import RealmError
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ class Server:
             if not os.path.exists(self._socket_path):
                 self._listen_again()
             await daemon.tidy()
+            _release_memory()
             await trio.sleep(TICK_SECONDS)
         daemon.retiring.set()
 
@@ -92,6 +94,12 @@ class Server:
         trio.lowlevel.notify_closing(self._listener)
         self._listener.close()
         self._listener = listener
+
+
+def _release_memory() -> None:
+    """glibc keeps what a large checkpoint freed until it is asked. Other C libraries do not."""
+    with suppress(AttributeError):
+        linux.call("malloc_trim", 0)
 
 
 async def _retire_on_signal(daemon: Daemon) -> None:

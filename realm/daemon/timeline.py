@@ -16,7 +16,9 @@ from realm.history import database, retention
 from realm.history.ledger import Cause
 from realm.history.recorder import FOLDER, Progress, Recorder
 from realm.history.travel import Travel
+from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.kernel.failures import coded
 from realm.policy.settings import HistorySettings
 
 log = logging.getLogger(__name__)
@@ -94,6 +96,9 @@ class Timeline:
 
             try:
                 return await trio.to_thread.run_sync(blocking)
+            except Exception as failure:
+                # Some callers are the daemon's own tasks, where a raw failure would end it.
+                raise coded(failure, "use the history", errors.INTERNAL_ERROR) from None
             finally:
                 self._mark()
                 if fresh and self._recorder:

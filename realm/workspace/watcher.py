@@ -114,5 +114,7 @@ class Watcher:
             self._hints.add(hints)
 
     def close(self) -> None:
-        if self.inotify:
-            self.inotify.close()
+        with self._lock:
+            if self.inotify:
+                self.inotify.close()
+            self.inotify, self.blind = None, True

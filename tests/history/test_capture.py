@@ -127,3 +127,11 @@ def test_retention_keeps_labels_and_the_last_day_and_frees_the_rest(project):
     for kept in (2, 5, 6):
         project.restore(kept)
         assert project.snapshot() == states[kept]
+
+
+def test_a_batch_of_empty_and_tiny_files_is_stored(project):
+    project.edit("touch empty; printf a >one; ln -s one link")
+    before, first = project.snapshot(), project.checkpoint()
+    project.edit("rm ./*")
+    project.restore(first)
+    assert project.snapshot() == before

@@ -7,7 +7,9 @@ from user import refused
 
 def test_agentos_runs_in_libpod(user, libpod_settings, agentos_package):
     user.configure(f'runtime = "agentos"\n{libpod_settings}{agentos_package}')
-    assert user.out("ls /opt") == "agentos"
+    assert user.out("ls /opt; touch made") == "agentos"
+    user.realm("undo", "--yes")
+    assert user.out("ls") == ""
 
 
 def test_openshell_agentos_and_anda(gateway, user, podman, node_image, agentos_package):
@@ -20,6 +22,7 @@ def test_openshell_agentos_and_anda(gateway, user, podman, node_image, agentos_p
         )
         assert user.out("ls /opt; wc -c >count", input=bytes(6_000_000)) == "agentos"
         assert (user.project / "count").read_text() == "6000000\n"
+        assert user.json("undo", "--yes")["counts"]["deleted"] == 1
         assert user.json("anda", "call", "add", "[1, 2]") == {"output": 3}
         assert user.realm("doctor").returncode == 0
 
