@@ -15,10 +15,12 @@ from realm.folders import within
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import coded
+from realm.kernel.states import State
 from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
 
 _ATTEMPTS = 3
+_CAUSE_SECONDS = 0.5
 _FIRST_LOOK_SECONDS = 0.03
 _STATUS = {"timed out": 124, "killed": 128 + signal.SIGTERM}
 
@@ -114,7 +116,13 @@ async def _execute(call: Call, job: Job, command: Command, timeout: float | None
                 job.exit_code = ended.status
                 return ended.lingering
     except RealmError as error:
-        if error.code != errors.COMMAND_LOST or not job.lost_to:
+        if error.code != errors.COMMAND_LOST:
+            raise
+        if not job.lost_to:
+            # If the whole sandbox died, the kernel is about to say so.
+            with trio.move_on_after(_CAUSE_SECONDS):
+                await call.place.session.machine.leave(State.ACTIVE)
+        if not job.lost_to:
             raise
     if job.ending:
         job.exit_code = _STATUS[job.ending]

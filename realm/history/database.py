@@ -55,7 +55,9 @@ def connect(folder: Path) -> sqlite3.Connection:
         # A power cut may lose the latest checkpoints, but never damages earlier ones.
         db.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;"
-            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096"
+            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096;"
+            # Some builds overwrite what is deleted, which needs as much room again.
+            "PRAGMA secure_delete = OFF"
         )
     except BaseException:
         db.close()

@@ -52,17 +52,25 @@ class Writer:
         self._added: set[bytes] = set()
         self._batch: Batch = {}
         self._size = 0
+        self._out_of_room = False
         self._storing: deque[Future[None]] = deque()
 
     def __enter__(self) -> "Writer":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        with self._pool:
-            if not failure:
-                while self._storing:
-                    self._storing.popleft().result()
-                self._store(self._batch)
+        try:
+            with self._pool:
+                if not failure:
+                    while self._storing:
+                        self._storing.popleft().result()
+                    self._store(self._batch)
+        finally:
+            if self._out_of_room:
+                # First the log, so that there is room for the deletion's.
+                compact(self._db)
+                self._db.execute("DELETE FROM objects WHERE rowid > ?", (self._first,))
+                compact(self._db)
 
     def _store(self, batch: Batch) -> None:
         if rows := list(zip(batch, _compress(list(batch.values())), strict=True)):
@@ -75,8 +83,7 @@ class Writer:
         """On a disk that is quite full, SQLite could not even delete."""
         disk, log = os.statvfs(self._folder), self._folder / f"{FILE_NAME}-wal"
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < 2 * size + log.stat().st_size + CHUNK:
-            self._db.execute("DELETE FROM objects WHERE rowid > ?", (self._first,))
-            compact(self._db)
+            self._out_of_room = True
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _was_stored(self, digest: bytes) -> bool:
