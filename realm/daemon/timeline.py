@@ -70,11 +70,9 @@ class Timeline:
         """
         async with self._lock:
             self._settings = settings
-            cause, token, fresh = (
-                self._cause(),
-                trio.lowlevel.current_trio_token(),
-                not self._recorder,
-            )
+            cause = self._cause()
+            token = trio.lowlevel.current_trio_token()
+            fresh = not self._recorder
 
             def report(done: int, total: int) -> None:
                 trio.from_thread.check_cancelled()
@@ -130,9 +128,9 @@ class Timeline:
     def _cause(self) -> Cause:
         if not self._authors:
             return Cause()
-        first, *others = self._authors
+        first = self._authors[0]
         long = time.monotonic() - first.since > LONG_SECONDS
-        return Cause("command", self._credit(), mixed=bool(others) or first.mixed or long)
+        return Cause("command", self._credit(), mixed=first.mixed or long)
 
     async def _drain(self, recorder: Recorder, scope: trio.CancelScope) -> None:
         # Or a large `rm -rf` would overflow the kernel's queue.

@@ -11,10 +11,9 @@ from realm.history.entries import FILE, LEFT_OUT, LINK, UNREADABLE, Change, Entr
 from realm.history.ledger import Cause, Ledger
 from realm.history.objects import CHUNK, Damaged, Reader, Writer
 from realm.history.survey import Plan
+from realm.policy.witness import TICK_NS
 from realm.workspace.tree import Tree
 
-# File times advance in ticks, so a file this young could change again and keep its stamp.
-_TICK_NS = 20_000_000
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
 Found = tuple[Entry, bytes]
@@ -79,7 +78,7 @@ class Seal:
                 return None
         finally:
             os.close(fd)
-        if not self._watched and time.time_ns() - seen.ctime_ns < _TICK_NS:
+        if not self._watched and time.time_ns() - seen.ctime_ns < TICK_NS:
             seen = seen._replace(ctime_ns=0)
         return entry, seen.stamp()
 

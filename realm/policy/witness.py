@@ -4,7 +4,7 @@ import os
 import time
 
 # File times advance in ticks, so a file this young could change again and keep its stamp.
-_TICK_NS = 20_000_000
+TICK_NS = 20_000_000
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -23,7 +23,7 @@ class Witness:
     def note(self, path: str) -> None:
         """Call before reading `path`, whether or not it exists."""
         stamp = self._stamps.setdefault(path, _stamp(path))
-        if stamp and 0 <= time.time_ns() - stamp[1] < _TICK_NS:
+        if stamp and 0 <= time.time_ns() - stamp[1] < TICK_NS:
             self._sure = False
 
     def holds(self) -> bool:
