@@ -13,6 +13,7 @@ const BACKLOG_BYTES = 128 << 20;
 const SIGNALS = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1", "SIGUSR2"];
 // A command that never started looks like one that printed this and exited with 1.
 const REJECTED = /^sidecar rejected request \d+: (.*)/;
+const CONFLICT = "EXECUTION_CONFLICT";
 const START_SECONDS = 30;
 const RETRY_MS = 1000;
 
@@ -50,7 +51,7 @@ export class Command {
     if (file) await this.vm.filesystem.writeFile(file, Buffer.concat(this.input.parts));
     const deadline = Date.now() + START_SECONDS * 1000;
     let status = await this.inTurn(file);
-    while (this.rejection?.includes("EXECUTION_CONFLICT") && Date.now() < deadline) {
+    while (this.rejection?.includes(CONFLICT) && Date.now() < deadline) {
       await sleep(RETRY_MS);
       status = await this.inTurn(file);
     }
@@ -81,6 +82,8 @@ export class Command {
     // Only the shell can run a script. A child shell hangs on large streams, and Node fails on exec.
     if (file || argv[0].includes("/") || argv[0].startsWith("python")) {
       const exec = isShell(argv[0], cwd) ? "exec " : "";
+      // Realm's own shell can be turned away too, when it starts the command.
+      if (!exec) this.turnedAway = `failed to execute command '${argv[0]}': Bad address`;
       argv = ["sh", "-c", `${exec}"$@"${file ? ` <${file}` : ""}`, "sh", ...argv];
     }
     this.spawned = this.vm.process.spawn(argv[0], argv.slice(1), {
@@ -97,7 +100,9 @@ export class Command {
 
   output(kind, data) {
     if (!this.spoke && kind === KIND.STDERR) {
-      this.rejection ??= REJECTED.exec(Buffer.from(data).toString())?.[1];
+      const text = Buffer.from(data).toString();
+      if (this.turnedAway && text.includes(this.turnedAway)) this.rejection = CONFLICT;
+      this.rejection ??= REJECTED.exec(text)?.[1];
     }
     if (this.ended || this.rejection) return;
     this.spoke = true;
