@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
 import trio
@@ -137,7 +138,7 @@ class Process(ABC):
 # Sandboxes
 
 #: `host-tools`: wants the host's system and the caller's toolchains in `SandboxSpec.mounts`.
-#: `protect-paths`: keeps `SandboxSpec.protected` read-only.
+#: `protect-paths`: keeps `SandboxSpec.protected` read-only, and its sandboxes are `Coverable`.
 #: `terminal`: honours `Command.terminal`.
 Capability = Literal["host-tools", "protect-paths", "terminal"]
 
@@ -176,12 +177,16 @@ class SandboxSpec:
     #: The variables that commands get, for a runtime to start with.
     env: Mapping[str, str] = field(default_factory=dict)
     needs: Needs = Needs()
+    #: `memory_mb`, `processes` and `cpus`, for all commands together. Absent means no limit.
+    limits: Mapping[str, float] = field(default_factory=dict)
 
 
 class Sandbox(ABC):
     #: The driver's own name for it, kept in the session's record.
     id: str
     spec: SandboxSpec
+    #: The limits that are really in force. The start stops if one that the user set is not here.
+    limits: Mapping[str, float] = MappingProxyType({})
 
     @abstractmethod
     async def spawn(self, command: Command) -> Process:
@@ -198,6 +203,38 @@ class Refreshable(Protocol):
 
     async def refresh(self, spec: SandboxSpec) -> None:
         """Put `spec.mounts` and `spec.protected` in force, beside what already is."""
+
+
+@dataclass(frozen=True)
+class Cover:
+    """`mask` shows `source` at `path`, `protect` makes it read-only, and `pin` leaves it writable.
+    None of them can be moved or removed from inside. `lift` takes all three away."""
+
+    kind: Literal["mask", "protect", "pin", "lift"]
+    path: str
+    #: The inode of the folder that holds `path`, which a command may have swapped for another.
+    folder: int
+    #: A read-only file or symlink, by its path inside.
+    source: str = ""
+
+
+@runtime_checkable
+class Coverable(Protocol):
+    """A sandbox in which single files can be hidden and protected while it runs."""
+
+    async def cover(self, covers: list[Cover]) -> list[str]:
+        """Apply them in order, following no symlink. Gives the paths that were not as stated."""
+
+
+@runtime_checkable
+class Metered(Protocol):
+    """A sandbox that can tell when its limits are hit."""
+
+    def breaches(self) -> Mapping[str, int]:
+        """How often `memory_mb` and `processes` were hit so far. Called for every command."""
+
+    async def end_largest(self) -> None:
+        """End the command that has the most processes. Its `wait` raises `COMMAND_LOST`."""
 
 
 class SandboxDriver(Plugin):

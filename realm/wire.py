@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_MESSAGE = 16 << 20
+#: The most that one file operation reads or writes.
+MAX_FILE = 15 << 20
 MAX_FDS = 8
 _MARSHAL_VERSION = 4
 _INT = 4

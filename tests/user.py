@@ -75,6 +75,12 @@ class User:
         argv = ["bash", "-c", script, "bash", *self.program]
         return subprocess.run(argv, timeout=60, text=True, **self._options(options))
 
+    def outside(self, script, **options):
+        """The output of a shell script on the host, which must succeed."""
+        done = self.host(f"set -e; {script}", **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
     def connect(self, path=None, **options):
         return realm.connect(path or self.project, env=self.env, **options)
 
@@ -95,6 +101,9 @@ def processes(text):
             if text.encode() in path.read_bytes():
                 found.append(int(path.parent.name))
     return found
+
+
+GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
 
 
 class Nap:

@@ -16,6 +16,7 @@ from realm.ports import (
     SandboxSpec,
 )
 from realm_bwrap import diagnosis, marks
+from realm_bwrap.limits import Confinement
 from realm_bwrap.sandbox import BwrapSandbox
 
 
@@ -46,7 +47,7 @@ class BwrapDriver(SandboxDriver):
                 require_writable(spec.workspace)
                 sandbox = BwrapSandbox(marks.mark(self.context.owner, session), spec)
                 try:
-                    await sandbox.start(self.program())
+                    await sandbox.start(self.program(), Confinement(self.context, session))
                 except BaseException:
                     with trio.move_on_after(5, shield=True):
                         await sandbox.destroy()
@@ -55,6 +56,7 @@ class BwrapDriver(SandboxDriver):
             return self._sandboxes[session]
 
     async def list(self) -> list[str]:
+        Confinement.release_empty(self.context)
         return sorted({session for _, session in marks.marked(self.context.owner)})
 
     async def remove(self, session: str) -> None:

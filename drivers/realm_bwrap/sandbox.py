@@ -12,10 +12,11 @@ import trio
 
 from realm.guest import seccomp
 from realm.guest.launch import guest_argv
-from realm.guest.local import LocalSandbox, sealing
+from realm.guest.local import LocalSandbox
 from realm.policy.inside import account
 from realm.ports import SandboxSpec
 from realm_bwrap import arguments, diagnosis
+from realm_bwrap.limits import Confinement
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +36,14 @@ class BwrapSandbox(LocalSandbox):
         super().__init__(name, spec, self._socket)
         self._bwrap: subprocess.Popen[bytes] | None = None
 
-    async def start(self, program: str) -> None:
-        async with sealing() as started:
-            self._launch(program, self.spec)
-            await self._meet_guest(program)
-            started.append(self)
+    async def start(self, program: str, confinement: Confinement) -> None:
+        self._launch(program, self.spec)
+        pid = await self._meet_guest(program)
+        wanted = dict(self.spec.limits)
+        if "memory_mb" in wanted:
+            wanted["memory_mb"] = max(wanted["memory_mb"], self.spec.needs.memory_bytes >> 20)
+        self.limits = await confinement.apply(pid, wanted)
+        await self.attach(pid)
 
     def _launch(self, program: str, spec: SandboxSpec) -> None:
         with ExitStack() as stack:
@@ -60,7 +64,7 @@ class BwrapSandbox(LocalSandbox):
                 pass_fds=(control, rules, options),
             )
 
-    async def _meet_guest(self, program: str) -> None:
+    async def _meet_guest(self, program: str) -> int:
         await trio.lowlevel.wait_readable(self._socket)
         size = struct.calcsize("iII")
         _, credentials, _, _ = self._socket.recvmsg(1, socket.CMSG_SPACE(size), socket.MSG_PEEK)
@@ -68,7 +72,7 @@ class BwrapSandbox(LocalSandbox):
             stderr = await self._stderr()
             log.error("bubblewrap did not start: %s", stderr)
             raise diagnosis.explain(stderr, program)
-        self.attach(struct.unpack("iII", credentials[0][2])[0])
+        return int(struct.unpack("iII", credentials[0][2])[0])
 
     async def _stderr(self) -> str:
         assert self._bwrap and self._bwrap.stderr

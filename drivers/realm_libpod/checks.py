@@ -21,6 +21,6 @@ async def podman_service(examination: Examination) -> Finding:
         await probe.program_version(driver.context.env)
     except RealmError:
         return Finding("skip", "there is no usable Podman to ask")
-    driver.limits(service := await probe.describe(driver.client))
+    driver.require_controllers(service := await probe.describe(driver.client))
     kind = "rootless" if service.rootless else "rootful"
     return Finding("pass", f"Podman {service.version} answers at {driver.endpoint}, {kind}")

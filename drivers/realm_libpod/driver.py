@@ -3,10 +3,8 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Annotated
 
 import trio
-from pydantic import Field
 
 from realm.guest import seccomp
 from realm.guest.local import require_writable
@@ -36,10 +34,6 @@ class LibpodSettings(Model):
     #: With none, the container shows the host's tools.
     image: PinnedImage | None = None
     limits: bool = True
-    #: By default three quarters of the machine's memory, and all of its CPUs.
-    memory_mb: Annotated[int, Field(ge=64, le=1 << 30)] | None = None
-    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
-    processes: Annotated[int, Field(ge=16, le=1 << 22)] = 4096
 
 
 class LibpodDriver(SandboxDriver):
@@ -64,23 +58,25 @@ class LibpodDriver(SandboxDriver):
         return chosen or client.default_socket(self.context.env)
 
     async def probe(self) -> None:
-        self.limits(await probe.probe(self.client, self.context.env))
+        self.require_controllers(await probe.probe(self.client, self.context.env))
         seccomp.program()
 
-    def limits(self, service: Service, at_least_bytes: int = 0) -> Limits | None:
-        settings = self.settings
-        if not settings.limits:
-            return None
-        if lacking := sorted(_CONTROLLERS - service.controllers):
+    def require_controllers(self, service: Service) -> None:
+        if self.settings.limits and (lacking := sorted(_CONTROLLERS - service.controllers)):
             raise RealmError(
                 CAPABILITY_MISSING,
                 f"Podman cannot limit {', '.join(lacking)} here, so a command could exhaust them",
                 "use cgroup v2 with those controllers delegated, "
                 "or accept that with limits = false under [drivers.libpod]",
             )
-        megabytes = settings.memory_mb or (service.memory_bytes * 3 // 4) >> 20
-        quota = int((settings.cpus or service.cpus) * CPU_PERIOD)
-        return Limits(settings.processes, max(megabytes << 20, at_least_bytes), quota)
+
+    def _limits(self, service: Service, spec: SandboxSpec) -> Limits | None:
+        self.require_controllers(service)
+        if not self.settings.limits:
+            return None
+        memory = max(int(spec.limits["memory_mb"]) << 20, spec.needs.memory_bytes)
+        quota = int(spec.limits.get("cpus", service.cpus) * CPU_PERIOD)
+        return Limits(int(spec.limits["processes"]), memory, quota)
 
     def _folder_of(self, session: str) -> Path:
         return self._folder / checked(session)
@@ -90,7 +86,7 @@ class LibpodDriver(SandboxDriver):
             if session not in self._containers:
                 require_writable(spec.workspace)
                 service = await probe.probe(self.client, self.context.env)
-                limits = self.limits(service, spec.needs.memory_bytes)
+                limits = self._limits(service, spec)
                 for folder in (self._folder, self._folder_of(session)):
                     folder.mkdir(0o700, exist_ok=True)
                 launch = Launch(self.client, sandbox_name(session), self._folder_of(session), spec)

@@ -11,14 +11,14 @@ import trio
 
 from realm.guest import seccomp
 from realm.guest.launch import GUEST_MOUNT, PYTHON, all_mounts, guest_argv
-from realm.guest.local import LocalSandbox, sealing
+from realm.guest.local import LocalSandbox
 from realm.guest.mounts import protections
 from realm.policy import inside
 from realm.policy.containers import is_unicode
 from realm.ports import Code, Command, Mount, Process, RealmError, SandboxSpec
 from realm_libpod import transport
 from realm_libpod.client import Client
-from realm_libpod.hardening import Bind, Limits, Profile, failed_properties
+from realm_libpod.hardening import CPU_PERIOD, Bind, Limits, Profile, failed_properties
 
 PODMAN_IMAGE_UNUSABLE = Code("PODMAN_IMAGE_UNUSABLE")
 PODMAN_NOT_HARDENED = Code("PODMAN_NOT_HARDENED")
@@ -115,13 +115,10 @@ class Launch:
         self._control.mkdir(0o700)
         (self._control / "filter").write_bytes(seccomp.program())
         profile = profile_for(self._spec, self._control, limits, image)
-        async with sealing() as started:
-            with self._listen() as listener:
-                created = await self._create(profile, labels, rootless)
-                _require(failed_properties(profile, created))
-                container = await self._start(listener, created, image)
-            started.append(container)
-        return container
+        with self._listen() as listener:
+            created = await self._create(profile, labels, rootless)
+            _require(failed_properties(profile, created))
+            return await self._start(listener, created, profile)
 
     def _listen(self) -> socket.socket:
         listener = socket.socket(socket.AF_UNIX)
@@ -180,8 +177,9 @@ class Launch:
         return await self._client.inspect(self._name) or {}
 
     async def _start(
-        self, listener: socket.socket, created: dict[str, Any], image: str | None
+        self, listener: socket.socket, created: dict[str, Any], profile: Profile
     ) -> Container:
+        image = profile.image
         path = f"/containers/{created['Id']}/start"
         response = await transport.request(self._client.socket, "POST", path)
         if image and response.is_error and "python3" in response.text:
@@ -200,7 +198,13 @@ class Launch:
             if not await container.ready():
                 raise self._guest_failed(image)
             credentials = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            container.attach(pid := struct.unpack("iII", credentials)[0])
+            if limits := profile.limits:
+                container.limits = {
+                    "memory_mb": limits.memory_bytes >> 20,
+                    "processes": limits.processes,
+                    "cpus": limits.cpu_quota / CPU_PERIOD,
+                }
+            await container.attach(pid := struct.unpack("iII", credentials)[0])
             _require(_failed_in_kernel(Path(f"/proc/{pid}/status").read_text()))
         except BaseException:
             with trio.move_on_after(5, shield=True):

@@ -25,7 +25,6 @@ class Service:
     version: str
     rootless: bool
     controllers: frozenset[str]
-    memory_bytes: int
     cpus: int
 
 
@@ -77,7 +76,7 @@ async def describe(client: Client) -> Service:
         _require_new(version, "Podman's service")
         controllers = frozenset(host.get("cgroupControllers") or ())
         rootless = host["security"]["rootless"]
-        return Service(version, rootless, controllers, host["memTotal"], host["cpus"])
+        return Service(version, rootless, controllers, host["cpus"])
     raise transport.down(client.socket, f"no answer in {SECONDS} s")
 
 

@@ -4,10 +4,8 @@ import json
 import math
 import os
 import shutil
-from typing import Annotated
 
 import trio
-from pydantic import Field
 
 from realm.guest.launch import all_mounts
 from realm.kernel import atomic
@@ -38,8 +36,6 @@ class OpenShellSettings(Model):
     program: AbsolutePath | None = None
     #: The socket of the Podman that the gateway uses.
     podman_socket: AbsolutePath | None = None
-    cpus: Annotated[float, Field(ge=0.01, le=4096)] = 2
-    memory_mb: Annotated[int, Field(ge=64, le=1 << 30)] = 4096
     #: More folders of the image that commands may read, such as /opt.
     readable: list[AbsolutePath] = []  # noqa: RUF012
 
@@ -109,6 +105,7 @@ class OpenShellDriver(SandboxDriver):
         folder = self._folder / session / "commands"
         sandbox = OpenShellSandbox(request.name, spec, self.cli, version, folder)
         sandbox.watch(self.podman, await self._verified_container(request))
+        sandbox.limits = {"memory_mb": request.memory_mb, "cpus": request.cpus}
         test = 'test -w "$0" && test -w "$1"'
         said = await self.cli.run(
             sandbox.exec_argv("/bin/sh", "-c", test, str(spec.workspace), COMMANDS)
@@ -137,8 +134,8 @@ class OpenShellDriver(SandboxDriver):
             labels={"io.realm.managed": "true", _OWNER: self.context.owner},
             policy_file=str(folder / "policy.json"),
             mounts=mounts,
-            cpus=self.settings.cpus,
-            memory_mb=max(self.settings.memory_mb, spec.needs.memory_bytes >> 20),
+            cpus=spec.limits.get("cpus", os.cpu_count() or 1),
+            memory_mb=max(int(spec.limits["memory_mb"]), spec.needs.memory_bytes >> 20),
         )
 
     async def _verified_container(self, request: argv.Request) -> str:

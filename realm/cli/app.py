@@ -3,7 +3,7 @@
 import click
 
 from realm import __version__
-from realm.cli import history, inspection, jobs, options, run, session
+from realm.cli import audit, files, history, inspection, jobs, options, policy, run, session
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
 
@@ -13,6 +13,8 @@ _SECTIONS = {
         *(history.undo, history.log, history.diff, history.restore, history.checkpoint),
         *(history.capture_plan, history.seal, history.gc),
     ],
+    "Files": [files.read, files.write, files.ls],
+    "Policy": [policy.allow, audit.why, audit.audit, policy.init, policy.trust],
     "Jobs": [jobs.ps, jobs.logs, jobs.kill],
     "Session": [session.up, session.down, session.status, session.retry, session.reap],
     "Set-up": [inspection.doctor, inspection.config, inspection.drivers, inspection.completion],

@@ -41,7 +41,7 @@ def run(
         complain(errors.from_os_error(error, "run the command"))
         return REFUSED
     for notice in outcome["notices"]:
-        say(notice)
+        caller.on_notice(notice)
     if outcome["ending"] == "timed out":
         reason = f"the command was ended after {timeout:g} s"
         complain(RealmError(errors.TOOL_TIMEOUT, reason, "give it longer with --timeout"))

@@ -20,10 +20,6 @@ _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would happen.")
 
 
-def _from_here(paths: tuple[str, ...]) -> list[str]:
-    return [os.path.join(options.caller().folder(), path) if path else "" for path in paths]
-
-
 @options.command()
 @click.option("-n", "--limit", type=click.IntRange(1, 2000), default=30, help="How many to list.")
 def log(limit: int) -> None:
@@ -46,7 +42,7 @@ def diff(stat: bool, checkpoint: str | None, paths: tuple[str, ...]) -> None:
     if checkpoint and not checkpoint.isdigit() and os.path.lexists(checkpoint):
         paths = (checkpoint, *paths)
         checkpoint = None
-    found = options.box().diff(checkpoint, paths=_from_here(paths))
+    found = options.box().diff(checkpoint, paths=options.from_here(paths))
     if options.wants_json():
         options.show(found, [])
     else:
@@ -101,7 +97,7 @@ def _travel(
 @_paths
 def undo(yes: bool, dry_run: bool, step: int | None, paths: tuple[str, ...]) -> None:
     """Take back the last step, and keep your edits since. Again goes further back."""
-    go = partial(options.box().undo, paths=_from_here(paths), step=step)
+    go = partial(options.box().undo, paths=options.from_here(paths), step=step)
     _travel(go, lambda plan: f"undo {plan['step']['id']}: {plan['step']['command']}", yes, dry_run)
 
 
@@ -117,7 +113,10 @@ def restore(yes: bool, dry_run: bool, checkpoint: str, paths: tuple[str, ...]) -
         return f"restore {plan['checkpoint']['id']}: {changes.title(plan['checkpoint'])}"
 
     _travel(
-        partial(options.box().restore, checkpoint, paths=_from_here(paths)), title, yes, dry_run
+        partial(options.box().restore, checkpoint, paths=options.from_here(paths)),
+        title,
+        yes,
+        dry_run,
     )
 
 
@@ -133,7 +132,7 @@ def checkpoint(label: str | None) -> None:
 @_paths
 def capture_plan(paths: tuple[str, ...]) -> None:
     """List what the next checkpoint would read, and print a token for `seal`."""
-    plan = options.box().capture_plan(_from_here(paths))
+    plan = options.box().capture_plan(options.from_here(paths))
     options.show(plan, [plan["token"], *(f"  {path}" for path in plan["paths"])])
 
 

@@ -41,10 +41,11 @@ def config() -> None:
         )
         for one in found["settings"]
     ]
-    user, workspace = found["files"]
+    user, project, workspace = found["files"]
     places = [
         ("# your settings:", user),
-        ("# for this workspace:", workspace),
+        ("# the project's:", found["untrusted"] or project),
+        ("# yours for this workspace:", workspace),
         ("# state folder:", found["state"]),
     ]
     options.show(found, [*options.table(rows), "", *options.table(places)])

@@ -34,7 +34,14 @@ class ProgressBar:
 
 
 def listening(caller: Caller) -> Caller:
-    caller.on_progress, caller.on_notice = ProgressBar(), say
+    said = set()
+
+    def say_once(notice: str) -> None:
+        if notice not in said:
+            said.add(notice)
+            say(notice)
+
+    caller.on_progress, caller.on_notice = ProgressBar(), say_once
     return caller
 
 

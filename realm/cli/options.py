@@ -5,6 +5,7 @@ Public, for the `realm.commands` that plugins add.
 
 import functools
 import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,11 @@ def caller(*, anywhere: bool = False) -> Caller:
         if anywhere and error.code == errors.WORKSPACE_MISSING:
             return Caller("/")
         raise
+
+
+def from_here(paths: Iterable[str]) -> list[str]:
+    """Paths as the user typed them, from the current folder if that is in the workspace."""
+    return [os.path.join(caller().folder(), path) if path else "" for path in paths]
 
 
 def context() -> "Context":

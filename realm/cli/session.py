@@ -13,6 +13,21 @@ def _count(number: int, one: str, many: str) -> str:
     return f"{number} {one if number == 1 else many}"
 
 
+def _some(paths: list[str], count: int) -> str:
+    more = f" and {count - 10} more (see --json)" if count > 10 else ""
+    return ", ".join(paths[:10]) + more
+
+
+def _limits(limits: dict[str, float]) -> str:
+    forms = {
+        "memory_mb": "{:,.0f} MB of memory",
+        "processes": "{:,.0f} processes",
+        "cpus": "{:g} CPUs",
+    }
+    in_force = [form.format(limits[name]) for name, form in forms.items() if name in limits]
+    return ", ".join(in_force) or "none: Realm cannot use cgroups here"
+
+
 def _show_status(status: dict[str, Any]) -> None:
     state = f"{status['state']}: {status['reason']}"
     parts = [status[kind] for kind in ("driver", "runtime", "bridge") if status[kind] != "none"]
@@ -24,6 +39,11 @@ def _show_status(status: dict[str, Any]) -> None:
         ("session", status["session"]),
         ("jobs", status["jobs"]),
         *(("read-only", f"{path} (Realm's own code)") for path in status["read_only"]),
+        ("hidden", _some(status["hidden"], status["hidden_count"])),
+        ("", status["hidden"] and "to show one to commands: realm allow --file PATH"),
+        ("protected", _some(status["protected"], len(status["protected"]))),
+        ("limits", status["limits"] is not None and _limits(status["limits"])),
+        ("settings", status["untrusted"]),
         ("history", "off" if (kept := status["history_bytes"]) is None else changes.size(kept)),
         *(("not covered", f"{path} (git's shared folder)") for path in status["not_covered"]),
         ("daemon", f"process {status['daemon_pid']}" if status["daemon_pid"] else "not running"),

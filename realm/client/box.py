@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from realm.client import dial
@@ -15,6 +16,7 @@ from realm.client.running import Drain, Running, parameters
 from realm.kernel import errors
 from realm.kernel.errors import RealmError as RealmError
 from realm.streams import Feed
+from realm.wire import MAX_FILE
 
 StrPath = str | os.PathLike[str]
 MAX_OUTPUT = 64 << 20
@@ -39,6 +41,18 @@ class Result:
     def text(self) -> str:
         """`stdout` as text."""
         return self.stdout.decode(errors="replace")
+
+
+class Contents(bytes):
+    """What `read` gives: the bytes, and what is known of the whole file."""
+
+    size: int
+    #: SHA-256, for `expect`. None for a file that is too large to be read at once.
+    hash: str | None
+
+    @property
+    def text(self) -> str:
+        return self.decode(errors="replace")
 
 
 class Box:
@@ -95,7 +109,7 @@ class Box:
 
     def run(
         self,
-        argv: Sequence[StrPath],
+        argv: Sequence[StrPath] | str,
         *,
         input: bytes | str | None = None,
         cwd: StrPath = "",
@@ -136,7 +150,7 @@ class Box:
 
     def detach(
         self,
-        argv: Sequence[StrPath],
+        argv: Sequence[StrPath] | str,
         *,
         cwd: StrPath = "",
         env: Mapping[str, str] | None = None,
@@ -165,6 +179,64 @@ class Box:
     def kill(self, job: int, *, signal: int | None = None) -> dict[str, Any]:
         """End a job's whole tree and wait for that, or only send `signal` to its process group."""
         return self.call("kill", job=job, signal=int(signal) if isinstance(signal, int) else signal)
+
+    def read(self, path: StrPath, *, offset: int = 0, length: int | None = None) -> Contents:
+        found = self.call("read", path=_path(path), offset=offset, length=length)
+        contents = Contents(found["data"])
+        contents.size, contents.hash = found["size"], found["hash"]
+        return contents
+
+    def write(
+        self, path: StrPath, data: bytes | str, *, expect: str | None = None
+    ) -> dict[str, Any]:
+        """Replace a file in one step. `expect` is the hash last seen, or "" for no file yet."""
+        return self.call("write", path=_path(path), data=_contents(data), expect=expect)
+
+    def edit(
+        self,
+        path: StrPath,
+        old: bytes | str,
+        new: bytes | str,
+        *,
+        all: bool = False,
+        expect: str | None = None,
+    ) -> dict[str, Any]:
+        """Replace text that occurs exactly once in a file, or with `all` wherever it does."""
+        texts = {"old": _contents(old), "new": _contents(new)}
+        return self.call("edit", path=_path(path), **texts, all=all, expect=expect)
+
+    def ls(self, path: StrPath = "", *, offset: int = 0) -> dict[str, Any]:
+        return self.call("ls", path=_path(path), offset=offset)
+
+    def init(self) -> dict[str, Any]:
+        return self.call("init")
+
+    def trust(self, *, dry_run: bool = False, expect: str | None = None) -> dict[str, Any]:
+        return self.call("trust", dry_run=dry_run, expect=expect)
+
+    def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> dict[str, Any]:
+        return self.call("expose", paths=_paths(paths), remove=remove)
+
+    def audit(self, *, limit: int = 50, follow: bool = False) -> Iterator[dict[str, Any]]:
+        """The latest records, oldest first, and with `follow` each new one."""
+        from realm.audit import reader
+
+        return iter((reader.follow if follow else reader.latest)(self._audit_folder(), limit))
+
+    def audit_verify(self) -> dict[str, Any]:
+        from realm.audit import chain
+
+        return chain.verify(self._audit_folder())
+
+    def why(self, *, limit: int = 20) -> list[dict[str, Any]]:
+        from realm.audit import reader
+
+        return reader.denials(self._audit_folder(), limit)
+
+    def _audit_folder(self) -> Path:
+        from realm.audit import chain
+
+        return Path(self._caller.folders.kept_for(self.workspace), chain.FOLDER)
 
     def checkpoint(self, label: str | None = None) -> dict[str, Any]:
         return self.call("checkpoint", label=label)
@@ -248,17 +320,40 @@ def _invalid(reason: str, fix: str) -> RealmError:
 def _paths(paths: Sequence[StrPath]) -> list[str]:
     if isinstance(paths, str | bytes | os.PathLike):
         raise _invalid("paths is one path, not a list of them", "put it in a list")
-    return [portable(os.fsdecode(path)) for path in paths]
+    return list(map(_path, paths))
+
+
+def _path(path: StrPath) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise _invalid("the path is neither a string nor a path", "convert it with str()")
+    return portable(os.fsdecode(path))
+
+
+def _contents(data: bytes | str) -> bytes:
+    try:
+        raw = (
+            data.encode(errors="surrogateescape")
+            if isinstance(data, str)
+            else bytes(memoryview(data))
+        )
+    except (TypeError, UnicodeEncodeError):
+        raise _invalid("the contents are neither bytes nor valid text", "encode them") from None
+    if len(raw) > MAX_FILE:
+        reason = f"a write is limited to {MAX_FILE >> 20} MB"
+        raise RealmError(
+            errors.LIMIT_EXCEEDED, reason, "send it to a command: realm run -- tee FILE"
+        )
+    return raw
 
 
 def _parameters(
-    argv: Sequence[StrPath], cwd: StrPath, env: Mapping[str, str] | None, timeout: float | None
+    argv: Sequence[StrPath] | str,
+    cwd: StrPath,
+    env: Mapping[str, str] | None,
+    timeout: float | None,
 ) -> dict[str, Any]:
-    if isinstance(argv, str | bytes):
-        raise _invalid(
-            "argv is one string, not a list of arguments",
-            'pass a list, such as ["ls", "-l"] or ["sh", "-c", text]',
-        )
+    if isinstance(argv, str):
+        return _parameters([argv], cwd, env, timeout) | {"shell": True}
     try:
         return parameters(list(map(os.fsdecode, argv)), os.fsdecode(cwd), env, timeout)
     except TypeError:

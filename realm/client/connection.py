@@ -152,7 +152,7 @@ class Connection:
         while not (messages := self.read()):
             pass
         result: dict[str, Any] = messages[0][1]
-        for notice in result.get("notices", ()):
+        for notice in filter(None, [result.get("warning"), *result.get("notices", ())]):
             self.caller.on_notice(notice)
         return result
 

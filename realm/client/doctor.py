@@ -19,20 +19,22 @@ CHECK_SECONDS = 15
 class _Examination:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
-        self._files = settings.files(caller.folders, caller.workspace)
+        self._place = caller.folders, caller.workspace
         self.context: Context = selection.context(caller.folders, caller.env)
         self.state_folder = Path(caller.folders.state)
 
     def settings_files(self) -> list[Path]:
-        selection.select(settings.load(self._files))
-        return [path for path in self._files if path.exists()]
+        selection.select(loaded := settings.for_workspace(*self._place))
+        user, project, own = settings.files(*self._place)
+        applied = [user, own] if loaded.untrusted else [user, project, own]
+        return [path for path in applied if path.exists()]
 
     def selected(self, name: str) -> Plugin | None:
         try:
-            chosen = selection.select(settings.load(self._files))
+            chosen = selection.select(settings.for_workspace(*self._place))
         except RealmError:
             # The settings check reports that. The other checks go by the defaults meanwhile.
-            chosen = selection.select(settings.load([]))
+            chosen = selection.select(settings.load({}))
         for choice in chosen.choices():
             if choice.name == name:
                 return choice.make(self._caller.folders, self._caller.env)

@@ -9,7 +9,7 @@ from realm.policy import selection, settings
 
 
 def drivers(caller: Caller) -> dict[str, Any]:
-    chosen = settings.load(settings.files(caller.folders, caller.workspace)).settings
+    chosen = settings.for_workspace(caller.folders, caller.workspace).settings
     rows = []
     for kind, group in selection.GROUPS.items():
         for point in group.points():
@@ -31,8 +31,9 @@ def drivers(caller: Caller) -> dict[str, Any]:
 
 def config(caller: Caller) -> dict[str, Any]:
     files = settings.files(caller.folders, caller.workspace)
-    loaded = settings.load(files)
+    loaded = settings.for_workspace(caller.folders, caller.workspace)
     values = loaded.settings.model_dump(mode="json")
+    values["limits"] |= loaded.settings.limits.with_defaults()
     values["drivers"] = {
         choice.name: table
         for choice in selection.select(loaded).choices()
@@ -45,5 +46,6 @@ def config(caller: Caller) -> dict[str, Any]:
             if value != {}
         ],
         "files": list(map(str, files)),
+        "untrusted": loaded.untrusted,
         "state": caller.folders.state,
     }

@@ -1,13 +1,15 @@
 """One request on its way through the daemon, as its operation sees it."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from realm.async_wire import AsyncChannel
+from realm.daemon.caller import Caller
 from realm.daemon.state import Daemon
-from realm.daemon.workspace import Caller, Workspace
+from realm.daemon.workspace import Workspace
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy.profile import Profile
@@ -18,6 +20,8 @@ from realm.wire import pack
 class Call:
     #: Set by the gate, so only gated operations have it.
     profile: Profile
+    #: What its lines in the audit log have in common.
+    id: str | None = None
 
     def __init__(
         self, daemon: Daemon, channel: AsyncChannel, caller: Caller, place: Workspace
@@ -34,6 +38,14 @@ class Call:
     @property
     def bridge(self) -> Bridge | None:
         return self.place.session.bridge
+
+    def passed_in(self) -> dict[str, str]:
+        env = self.caller.env
+        return {name: env[name] for name in self.profile.settings.pass_env if name in env}
+
+    def private_values(self, given: Mapping[str, str] | None) -> list[str]:
+        """What must not be stored even if it turns up in an argument."""
+        return [*self.passed_in().values(), *(given or {}).values()]
 
     async def spawn(self, command: Command) -> Process:
         return await self.place.session.spawn(command)

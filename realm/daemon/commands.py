@@ -16,9 +16,12 @@ from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import coded
 from realm.kernel.states import State
+from realm.policy.profile import Profile
 from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
+from realm.text import printable
 
+_BASH = "/bin/bash"
 _ATTEMPTS = 3
 _CAUSE_SECONDS = 0.5
 _FIRST_LOOK_SECONDS = 0.03
@@ -28,7 +31,7 @@ _STATUS = {"timed out": 124, "killed": 128 + signal.SIGTERM}
 def _runnable(argv: list[str]) -> list[str]:
     if not argv or not argv[0]:
         raise ValueError("name a program to run, as in: realm run -- ls -l")
-    _require_c_string("".join(argv))
+    require_c_string("".join(argv))
     return argv
 
 
@@ -36,11 +39,11 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not name or "=" in name:
             raise ValueError("a variable's name cannot be empty or hold '='")
-        _require_c_string(name + value)
+        require_c_string(name + value)
     return env
 
 
-def _require_c_string(text: str) -> str:
+def require_c_string(text: str) -> str:
     if "\0" in text:
         raise ValueError("it cannot hold a NUL character")
     try:
@@ -55,8 +58,10 @@ Size = Annotated[int, Field(ge=0, le=0xFFFF)]
 
 class Detach(Model):
     argv: Annotated[list[str], AfterValidator(_runnable)]
+    #: Whether `argv` is one line of shell.
+    shell: bool = False
     #: Absolute, or relative to the workspace.
-    cwd: Annotated[str, AfterValidator(_require_c_string)] = ""
+    cwd: Annotated[str, AfterValidator(require_c_string)] = ""
     env: Annotated[dict[str, str], AfterValidator(_variables)] | None = None
     timeout: Seconds | None = None
 
@@ -86,9 +91,22 @@ def _command(
             raise RealmError(
                 errors.SCHEMA_INVALID, f"there is no folder {cwd}", "make it, or choose another"
             )
-    env = {**call.profile.spec.env, "PWD": cwd, **(params.env or {})}
+    env = {**call.profile.spec.env, **call.passed_in(), "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
-    return Command(params.argv, cwd, env, *stdio, terminal, call.caller.umask)
+    argv = [*_shell(call.profile), *params.argv] if params.shell else params.argv
+    return Command(argv, cwd, env, *stdio, terminal, call.caller.umask)
+
+
+def _shell(current: Profile) -> list[str]:
+    if not current.settings.shell:
+        reason = "a line of shell is not allowed in this workspace"
+        fix = "pass a list of arguments, or remove shell = false from the settings"
+        raise RealmError(errors.SHELL_NOT_ALLOWED, reason, fix)
+    # People and models write for bash. An image or a runtime may have only sh.
+    has_bash = (
+        "PATH" in current.spec.env and not current.selection.runtime and os.path.exists(_BASH)
+    )
+    return [_BASH, "-c", "--"] if has_bash else ["sh", "-c"]
 
 
 async def _attempt(call: Call, job: Job, command: Command) -> Exit:
@@ -104,6 +122,7 @@ async def _attempt(call: Call, job: Job, command: Command) -> Exit:
         # Long enough for the kernel to see it, if the whole sandbox died.
         await trio.sleep(0.02)
         await call.place.admit(call.caller, "command")
+        await call.place.guarded(call.caller)
     raise AssertionError
 
 
@@ -116,8 +135,13 @@ async def _execute(call: Call, job: Job, command: Command, timeout: float | None
                 job.exit_code = ended.status
                 return ended.lingering
     except RealmError as error:
+        if error.code == errors.COMMAND_NOT_STARTED and _hit_a_limit(call, job):
+            raise next(iter(job.breaches.values())) from None
         if error.code != errors.COMMAND_LOST:
             raise
+        if not job.lost_to and _hit_a_limit(call, job):
+            job.exit_code = 128 + signal.SIGKILL
+            return False
         if not job.lost_to:
             # If the whole sandbox died, the kernel is about to say so.
             with trio.move_on_after(_CAUSE_SECONDS):
@@ -135,23 +159,37 @@ async def _execute(call: Call, job: Job, command: Command, timeout: float | None
     )
 
 
+def _hit_a_limit(call: Call, job: Job) -> bool:
+    if call.place.limiter:
+        call.place.limiter.check()
+    return bool(job.breaches)
+
+
 async def _admit(call: Call, params: Detach, tag: str = "") -> Job:
     """A new job, after the checkpoint that it can be undone to."""
-    timeline, settings = call.place.timeline, call.profile.settings.history
-    author = await timeline.begin(settings, params.argv, call.progress)
+    place, argv = call.place, ["sh", "-c", *params.argv] if params.shell else params.argv
+    author = await place.begin(call.profile, argv, call.progress, call.private_values(params.env))
     try:
-        job = call.place.jobs.add(params.argv, tag)
+        job = place.jobs.add(argv, tag)
     except RealmError:
-        await timeline.record(settings, author, last=True)
+        await place.finish(call.profile, author)
         raise
     job.author = author
+    if place.limiter:
+        place.limiter.watch()
     return job
 
 
 async def _record(call: Call, job: Job, *, last: bool) -> None:
     assert job.author
-    settings = call.profile.settings.history
-    job.notices += await call.place.timeline.record(settings, job.author, last=last)
+    notices = await call.place.finish(
+        call.profile, job.author, last=last, failed=job.exit_code != 0
+    )
+    if _hit_a_limit(call, job):
+        notices += [f"{error}; {error.fix}" for error in job.breaches.values()]
+    job.notices += notices
+    if job.log:
+        job.log.append("".join(f"realm: {printable(notice)}\n" for notice in notices).encode())
 
 
 async def _finish(call: Call, job: Job) -> None:
@@ -162,12 +200,20 @@ async def _finish(call: Call, job: Job) -> None:
             await _record(call, job, last=True)
         finally:
             call.place.jobs.retire(job)
+            if job.log:
+                ended = {"job": job.id, "ending": job.ending, "exit_code": job.exit_code}
+                call.place.audit.note("job", id=call.id, **ended)
 
 
-async def _linger(job: Job) -> None:
+async def _linger(call: Call, job: Job) -> None:
     assert job.process
-    with job.interruptible():
-        await job.process.wait_for_all()
+    try:
+        with job.interruptible():
+            await job.process.wait_for_all()
+    except RealmError:
+        if job.lost_to or not _hit_a_limit(call, job):
+            raise
+        job.ending = "killed"
 
 
 def _outcome(job: Job) -> dict[str, Any]:
@@ -197,7 +243,7 @@ async def run(call: Call, params: Run) -> dict[str, Any]:
             with job.interruptible():
                 keep, count = await call.ask("lingering")
                 if keep:
-                    _to_background(call, job, call.take_fds(count), partial(_linger, job))
+                    _to_background(call, job, call.take_fds(count), partial(_linger, call, job))
     finally:
         close_all(lent)
         if job and not job.log:
@@ -220,7 +266,7 @@ async def detach(call: Call, params: Detach) -> dict[str, Any]:
         finally:
             os.close(pipe[1])
         if lingering:
-            await _linger(job)
+            await _linger(call, job)
 
     _to_background(call, job, pipe[:1], work)
     # So that a program which is not there is the caller's error, not a line in a log.

@@ -7,9 +7,9 @@ from realm import wire
 from realm.async_wire import AsyncChannel
 from realm.daemon import operations
 from realm.daemon.call import Call, close_all
+from realm.daemon.caller import Caller
 from realm.daemon.hangups import Hangups
 from realm.daemon.state import Daemon
-from realm.daemon.workspace import Caller
 from realm.kernel import errors
 from realm.kernel.failures import coded
 

@@ -67,7 +67,7 @@ class Gc(Model):
     dry_run: bool = False
 
 
-def _relative(call: Call, params: Paths) -> list[str]:
+def relative(call: Call, params: Paths) -> list[str]:
     root, found = call.place.path, []
     for given in params.paths:
         path = os.path.normpath(os.path.join(root, given))
@@ -88,6 +88,7 @@ async def _use(
     if not settings.enabled:
         fix = "remove enabled = false under [history]"
         raise RealmError(errors.POLICY_DENIED, "history is switched off for this workspace", fix)
+    await call.place.guarded(call.caller)
     has_jobs = bool(call.place.jobs.running)
 
     def prepared(recorder: Recorder, cause: Cause) -> Result:
@@ -116,7 +117,7 @@ async def checkpoint(call: Call, params: Checkpoint) -> Result:
 
 
 async def capture_plan(call: Call, params: Paths) -> Result:
-    only = _relative(call, params)
+    only = relative(call, params)
 
     def work(recorder: Recorder, _: Cause) -> Result:
         token, plan = recorder.plan(only)
@@ -148,7 +149,13 @@ async def log(call: Call, params: Log) -> Result:
 
 
 async def diff(call: Call, params: Diff) -> Result:
-    only = _relative(call, params)
+    only, keeper = relative(call, params), await call.place.guarded(call.caller)
+
+    def is_secret(path: str) -> bool:
+        """It may be in the store if it was exposed once, or is named in `include`."""
+        full, rules = f"{call.place.path}/{path}", keeper.rules
+        known = full in keeper.hiding.visible or rules.is_exposed(full)
+        return full in keeper.hiding.hidden or (rules.is_secret(full) and not known)
 
     def work(recorder: Recorder, _: Cause) -> Result:
         ledger = recorder.ledger
@@ -156,20 +163,19 @@ async def diff(call: Call, params: Diff) -> Result:
         if not found:
             raise RealmError(codes.NOTHING_TO_UNDO, "there is no step to show", "see `realm log`")
         changes = {p: one for p, one in ledger.changes(found["id"]).items() if is_chosen(p, only)}
-        return patch.with_patches(Reader(ledger.db), changes, recorder.advance) | {
-            "checkpoint": found
-        }
+        shown = patch.with_patches(Reader(ledger.db), changes, recorder.advance, is_secret)
+        return shown | {"checkpoint": found}
 
     return await _use(call, work, captures=False)
 
 
 async def undo(call: Call, params: Undo) -> Result:
-    how = _relative(call, params), params.dry_run, params.expect, params.step
+    how = relative(call, params), params.dry_run, params.expect, params.step
     return await _use(call, lambda recorder, cause: Travel(recorder, cause).undo(*how))
 
 
 async def restore(call: Call, params: Restore) -> Result:
-    how = params.id, _relative(call, params), params.dry_run, params.expect
+    how = params.id, relative(call, params), params.dry_run, params.expect
     return await _use(call, lambda recorder, cause: Travel(recorder, cause).restore(*how))
 
 

@@ -79,6 +79,8 @@ class Job:
         self.lost_to: Status | None = None
         self.author: Author | None = None
         self.notices: list[str] = []
+        #: The limits that the sandbox hit while it ran.
+        self.breaches: dict[str, RealmError] = {}
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
 

@@ -1,13 +1,17 @@
 """The operations that start, stop and describe sessions."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from realm.daemon.call import Call
+from realm.kernel.errors import RealmError
 from realm.policy import selection, work_trees
 from realm.policy import status as shape
-from realm.policy.settings import files, load
+from realm.policy.settings import for_workspace
 from realm.ports import Model
+
+_MAX_LISTED = 1000
 
 
 async def status(call: Call, _: Model) -> dict[str, Any]:
@@ -21,6 +25,8 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
             "read_only": list(started.spec.protected),
             "peer": dict(call.bridge.snapshot()) if call.bridge else None,
         }
+        if sandbox := place.sandbox():
+            report |= await _protection(call) | {"limits": dict(sandbox.limits)}
     else:
         report = shape.without_session(place.path, call.caller.folders)
     return report | {
@@ -33,10 +39,25 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
     }
 
 
+async def _protection(call: Call) -> dict[str, Any]:
+    untrusted = None
+    # Settings that have become invalid must not keep the user from seeing what runs.
+    with suppress(RealmError):
+        untrusted = (await call.place.policy(call.caller)).untrusted
+        await call.place.guarded(call.caller)
+    keeper = call.place.warden.keeper
+    if not keeper or not keeper.rules.enforced:
+        return {"untrusted": untrusted}
+    lists = {"hidden": list(keeper.hiding.hidden), "protected": keeper.protected}
+    shown = {
+        key: list(map(keeper.rules.relative, paths[:_MAX_LISTED])) for key, paths in lists.items()
+    }
+    return shown | {"hidden_count": len(lists["hidden"]), "untrusted": untrusted}
+
+
 async def _start(call: Call, params: Model, *, retry: bool) -> dict[str, Any]:
-    current, timeline = await call.place.start(call.caller, retry=retry), call.place.timeline
-    await timeline.catch_up(current.settings.history, call.progress)
-    return await status(call, params) | {"notices": timeline.take_notices()}
+    notices = await call.place.start(call.caller, call.progress, retry=retry)
+    return await status(call, params) | {"notices": notices}
 
 
 async def up(call: Call, params: Model) -> dict[str, Any]:
@@ -64,7 +85,7 @@ async def down_all(call: Call, _: Model) -> dict[str, Any]:
 
 async def reap(call: Call, _: Model) -> dict[str, Any]:
     folders = call.caller.folders
-    chosen = selection.select(load(files(folders, call.place.path))).driver
+    chosen = selection.select(for_workspace(folders, call.place.path)).driver
     driver = chosen.make(folders, call.caller.env)
     reaped = await call.daemon.reap([selection.target_of(chosen.name, driver)])
     return {

@@ -1,15 +1,19 @@
 """The one table of operations that every interface calls, and the way through it."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from realm.daemon import commands, history, job_control, lifecycle
+from realm.audit.redaction import redacted
+from realm.daemon import commands, files, grants, history, job_control, lifecycle
 from realm.daemon.call import Call
 from realm.kernel import errors, plugins
 from realm.kernel.errors import RealmError
+from realm.kernel.failures import coded
 from realm.kernel.gate import Mutation
+from realm.policy import workspaces
 from realm.policy.settings import describe
 from realm.ports import Model, Operation
 
@@ -42,28 +46,85 @@ TABLE = {
     "undo": Row(history.Undo, history.undo),
     "restore": Row(history.Restore, history.restore),
     "gc": Row(history.Gc, history.gc),
+    "read": Row(files.Read, files.read),
+    "ls": Row(files.Ls, files.ls),
+    "write": Row(files.Write, files.write, "write"),
+    "edit": Row(files.Edit, files.edit, "write"),
+    "init": Row(Model, grants.init),
+    "trust": Row(grants.Trust, grants.trust),
+    "expose": Row(grants.Expose, grants.expose),
+}
+
+# These are polled, and change nothing, so they stay out of the audit log.
+_LOOKS = {"status", "ps", "logs", "resize"}
+# With the disk full, these are how the user stops what fills it.
+_NEVER_REFUSED = {"down", "down_all", "kill", "signal", "reap", "gc"}
+_UNSAID = {"streams", "terminal", "tag"}
+_OUTCOMES = ("exit_code", "ending", "job", "size", "sessions_stopped")
+_DENIALS = {
+    *(
+        errors.POLICY_DENIED,
+        errors.PATH_ESCAPE,
+        errors.CREDENTIAL_PATH_DENIED,
+        errors.EGRESS_DENIED,
+    ),
+    *(errors.SHELL_NOT_ALLOWED, errors.CAPABILITY_MISSING, errors.LIMIT_EXCEEDED),
+    *(errors.REALM_UNBOUND, errors.REALM_NOT_ACTIVE, errors.REALM_STOPPING, errors.RESTART_NEEDED),
 }
 
 
 async def perform(call: Call, name: str, given: object) -> dict[str, Any]:
-    """Validate, gate, checkpoint, act."""
+    """Validate, gate, audit, checkpoint, act, audit."""
     row: Row | Operation[Any] = TABLE.get(name) or plugins.OPERATIONS.load(name)
     try:
         params = row.params.model_validate(given)
     except ValidationError as error:
         _, problem, fix = describe(error, row.params)
         raise RealmError(errors.SCHEMA_INVALID, f"{name}: {problem}", fix) from None
-    warning = None
-    if row.mutation:
-        call.profile, warning = await call.place.admit(call.caller, row.mutation, call.progress)
-    if isinstance(row, Operation) and row.mutation:
-        # A plugin's operation is one step. Realm's own commands can outlive their call.
-        timeline, settings = call.place.timeline, call.profile.settings.history
-        author = await timeline.begin(settings, [name], call.progress)
-        try:
-            result = await row.perform(call, params)
-        finally:
-            await timeline.record(settings, author, last=True)
-    else:
-        result = await row.perform(call, params)
+    if name in _LOOKS:
+        return await row.perform(call, params)
+    audit, warning = call.place.audit, None
+    outcome: dict[str, Any] = {"code": "CANCELLED"}
+    try:
+        if row.mutation:
+            call.profile, warning = await call.place.admit(call.caller, row.mutation, call.progress)
+        elif name not in _NEVER_REFUSED and not audit.is_open:
+            workspaces.check(call.place.path, call.caller.folders)
+        write = audit.note if name in _NEVER_REFUSED else audit.require
+        number = secrets.token_hex(6)
+        if write("admission", id=number, op=name, params=_summary(call, params, row)):
+            call.id = number
+        result = await _act(call, name, row, params)
+        outcome = {key: result[key] for key in _OUTCOMES if isinstance(result.get(key), int | str)}
+    except (EOFError, BrokenPipeError):
+        raise
+    except Exception as failure:
+        refusal = coded(failure, f"carry out {name}", errors.INTERNAL_ERROR)
+        outcome = {"code": str(refusal.code)}
+        if refusal.code in _DENIALS:
+            audit.deny(refusal, id=call.id, op=name)
+        raise refusal from None
+    finally:
+        if call.id:
+            audit.note("result", id=call.id, op=name, ok="code" not in outcome, **outcome)
     return result | {"warning": warning} if warning else result
+
+
+def _summary(call: Call, params: Model, row: Row | Operation[Any]) -> Any:
+    fields = {key: value for key, value in vars(params).items() if value and key not in _UNSAID}
+    env = fields.get("env") if isinstance(fields.get("env"), dict) else None
+    if env:
+        fields["env"] = list(env)
+    return redacted(fields, call.private_values(env) if row.mutation else ())
+
+
+async def _act(call: Call, name: str, row: Row | Operation[Any], params: Model) -> dict[str, Any]:
+    if isinstance(row, Row) or not row.mutation:
+        return await row.perform(call, params)
+    # A plugin's operation is one step. Realm's own commands can outlive their call.
+    author = await call.place.begin(call.profile, [name], call.progress)
+    try:
+        result = await row.perform(call, params)
+    finally:
+        notices = await call.place.finish(call.profile, author)
+    return result | {"notices": notices} if notices else result

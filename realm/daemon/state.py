@@ -8,7 +8,6 @@ from pathlib import Path
 
 import trio
 
-from realm.daemon.timeline import Timeline
 from realm.daemon.workspace import Workspace
 from realm.folders import Folders
 from realm.kernel import errors, plugins, pruner, reaper
@@ -41,8 +40,8 @@ class Daemon:
     def visit(self, path: str) -> Iterator[Workspace]:
         if path not in self._workspaces:
             session = Session(self._store, self._owner, self.tasks)
-            timeline = Timeline(path, workspace_folder(self.folders, path), self.tasks)
-            self._workspaces[path] = Workspace(path, session, timeline)
+            kept = workspace_folder(self.folders, path)
+            self._workspaces[path] = Workspace(path, session, kept, self.tasks)
         workspace = self._workspaces[path]
         workspace.visitors += 1
         try:

@@ -13,6 +13,7 @@ from typing import TypeVar
 import trio
 
 from realm.history import database, retention
+from realm.history.coverage import IsHidden
 from realm.history.ledger import Cause
 from realm.history.recorder import FOLDER, Progress, Recorder
 from realm.history.travel import Travel
@@ -20,6 +21,7 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import coded
 from realm.policy.settings import HistorySettings
+from realm.workspace.watcher import Watcher
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,7 +29,6 @@ T = TypeVar("T")
 #: In a command that takes longer, the user may well have saved a file too.
 LONG_SECONDS = 10
 _COLLECT_SECONDS = 600
-_DRAIN_SECONDS = 0.02
 _MAX_COMMAND = 2000
 
 
@@ -41,14 +42,13 @@ class Author:
 
 
 class Timeline:
-    def __init__(self, workspace: str, kept: Path, tasks: trio.Nursery) -> None:
-        self._workspace = workspace
+    def __init__(self, watcher: Watcher, kept: Path, is_hidden: IsHidden) -> None:
+        self._watcher = watcher
+        self._is_hidden = is_hidden
         self._kept = kept
         self.folder = kept / FOLDER
-        self._tasks = tasks
         self._lock = trio.StrictFIFOLock()
         self._recorder: Recorder | None = None
-        self._draining = trio.CancelScope()
         self._settings = HistorySettings()
         self._authors: list[Author] = []
         # A command whose changes could not be recorded, or which a crash cut short.
@@ -72,7 +72,6 @@ class Timeline:
             self._settings = settings
             cause = self._cause()
             token = trio.lowlevel.current_trio_token()
-            fresh = not self._recorder
 
             def report(done: int, total: int) -> None:
                 trio.from_thread.check_cancelled()
@@ -99,9 +98,6 @@ class Timeline:
                 raise coded(failure, "use the history", errors.INTERNAL_ERROR) from None
             finally:
                 self._mark()
-                if fresh and self._recorder:
-                    self._draining = trio.CancelScope()
-                    self._tasks.start_soon(self._drain, self._recorder, self._draining)
 
     def _settle(self, recorder: Recorder, cause: Cause) -> None:
         if recorder.interrupted:
@@ -111,7 +107,7 @@ class Timeline:
             self._owed = None
 
     def _open(self) -> Recorder:
-        self._recorder = Recorder(self._workspace, self._kept, self._settings)
+        self._recorder = Recorder(self._watcher, self._kept, self._settings, self._is_hidden)
         self._marker = os.open(self.folder / "running", os.O_RDWR | os.O_CREAT, 0o600)
         self._owed = os.fsdecode(os.pread(self._marker, 1 << 16, 0).partition(b"\0")[0]) or None
         return self._recorder
@@ -132,14 +128,6 @@ class Timeline:
         long = time.monotonic() - first.since > LONG_SECONDS
         return Cause("command", self._credit(), mixed=first.mixed or long)
 
-    async def _drain(self, recorder: Recorder, scope: trio.CancelScope) -> None:
-        # Or a large `rm -rf` would overflow the kernel's queue.
-        with scope:
-            while inotify := recorder.watcher.inotify:
-                await trio.lowlevel.wait_readable(inotify.fileno())
-                recorder.watcher.drain()
-                await trio.sleep(_DRAIN_SECONDS)
-
     def _is_current(self, settings: HistorySettings) -> bool:
         recorder = self._recorder
         return bool(
@@ -149,10 +137,11 @@ class Timeline:
             and not recorder.watcher.drain()
         )
 
-    async def catch_up(self, settings: HistorySettings, progress: Progress | None = None) -> None:
-        """Record what has changed. With nothing changed this costs one system call."""
-        if settings.enabled and not self._is_current(settings):
+    async def catch_up(self, settings: HistorySettings, progress: Progress | None = None) -> bool:
+        """Record what has changed, and say whether that took more than one system call."""
+        if behind := settings.enabled and not self._is_current(settings):
             await self.use(settings, lambda recorder, cause: recorder.capture(cause), progress)
+        return behind
 
     async def begin(self, settings: HistorySettings, argv: list[str], progress: Progress) -> Author:
         """If this fails, the command must not run."""
@@ -206,7 +195,6 @@ class Timeline:
         """Let go of the watches and the store. The next use opens them again, and scans."""
         async with self._lock:
             if (recorder := self._recorder) and not self._authors:
-                self._draining.cancel()
                 self._recorder = None
                 if self._marker is not None:
                     os.close(self._marker)

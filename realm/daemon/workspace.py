@@ -1,16 +1,24 @@
 """One workspace in the daemon: its session and jobs, kept in step with each caller's policy."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
 
 import trio
 
+from realm.audit import chain, redaction
+from realm.audit.writer import Audit
+from realm.daemon.caller import Caller
 from realm.daemon.jobs import Jobs
-from realm.daemon.timeline import Timeline
-from realm.folders import Folders
+from realm.daemon.limiter import Limiter
+from realm.daemon.timeline import Author, Timeline
+from realm.daemon.warden import Warden
+from realm.guard.keeper import Keeper
+from realm.history.codes import some
 from realm.history.recorder import Progress
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -19,44 +27,27 @@ from realm.kernel.gate import Mutation
 from realm.kernel.session import Session
 from realm.kernel.stack import Blueprint, require
 from realm.kernel.states import State, Status
-from realm.policy import environment, profile, work_trees, workspaces
+from realm.policy import profile, work_trees, workspaces
 from realm.policy.profile import Asker, Profile
 from realm.policy.selection import target_of
-from realm.ports import Refreshable
+from realm.ports import Capability, Mount, Refreshable, Sandbox
+from realm.workspace.watcher import Watcher
 
 _KEPT_PROFILES = 16
 
 
-@dataclass
-class Caller:
-    """Who is at the other end of a connection. The daemon has no environment of its own to use."""
-
-    workspace: str
-    env: Mapping[str, str]
-    umask: int
-    code: tuple[str, ...]
-    search_path: tuple[str, ...]
-    #: The folder from which the search for the workspace began.
-    found_from: str
-    may_start: bool
-    alias: str | None
-    asker: Asker = field(init=False)
-
-    def __post_init__(self) -> None:
-        env = frozenset(environment.relevant(self.env).items())
-        self.asker = Asker(env, self.code, self.search_path, self.alias)
-
-    @property
-    def folders(self) -> Folders:
-        return Folders(dict(self.env))
-
-
 class Workspace:
-    def __init__(self, path: str, session: Session, timeline: Timeline) -> None:
+    def __init__(self, path: str, session: Session, kept: Path, tasks: trio.Nursery) -> None:
         self.path = path
         self.session = session
-        self.timeline = timeline
+        self._tasks = tasks
         self.jobs = Jobs()
+        self.audit = Audit(kept / chain.FOLDER, tasks)
+        watcher = Watcher(path)
+        self.warden = Warden(watcher, kept, tasks, self.audit, self.sandbox, self._on_unguarded)
+        self.timeline = Timeline(watcher, kept, self.warden.is_hidden)
+        self.limiter: Limiter | None = None
+        self._file_locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self.visitors = 0
         self._profiles: dict[Asker, Profile] = {}
         self._building = trio.Lock()
@@ -64,11 +55,26 @@ class Workspace:
         self._folder: os.stat_result | None = None
         self.started: Profile | None = None
         self._in_force: Profile | None = None
+        self._granted: frozenset[Mount] = frozenset()
         session.machine.subscribe(self._on_move)
 
     def _on_move(self, status: Status) -> None:
         if status.state in (State.ERROR, State.STOPPING):
             self.jobs.lose(status)
+        session, code = self.session.stack and self.session.stack.session, status.code
+        fields = {"session": session, "reason": status.reason, "code": code and str(code)}
+        self.audit.note("state", state=str(status.state), **fields)
+
+    def _on_unguarded(self, error: RealmError) -> None:
+        for job in self.jobs.running.values():
+            job.kill(str(error))
+
+    def sandbox(self) -> Sandbox | None:
+        stack, state = self.session.stack, self.session.machine.state
+        return stack.sandbox if stack and state in (State.ACTIVE, State.DEGRADED) else None
+
+    def file_lock(self, path: str) -> trio.Lock:
+        return self._file_locks.setdefault(path, trio.Lock())
 
     async def profile(self, caller: Caller) -> Profile:
         known = self._profiles.get(caller.asker)
@@ -91,6 +97,8 @@ class Workspace:
     ) -> tuple[Profile, str | None]:
         """Pass the gate, with the caller's policy in force. Also returns the gate's warning."""
         current = await self.policy(caller)
+        if not current.rules.enforced:
+            await self._guard(current)
         draw = partial(self._draw, caller, current) if caller.may_start else None
         admit = partial(self.session.admit, mutation, current.settings.mode, draw)
         if draw and self.session.machine.state is State.UNBOUND:
@@ -110,7 +118,9 @@ class Workspace:
 
         async def checkpoint() -> None:
             with suppress(RealmError):
-                await self.timeline.catch_up(current.settings.history, progress)
+                # What counts as a secret is not certain until git inside has been asked.
+                if not (await self._guard(current)).hiding.hidden:
+                    await self.timeline.catch_up(current.settings.history, progress)
 
         async with trio.open_nursery() as both:
             both.start_soon(checkpoint)
@@ -121,13 +131,75 @@ class Workspace:
                 both.cancel_scope.cancel()
         raise refusal
 
-    async def start(self, caller: Caller, *, retry: bool) -> Profile:
+    async def start(self, caller: Caller, progress: Progress, *, retry: bool) -> list[str]:
         current = await self.policy(caller)
+        await self._guard(current)
         await self.session.start(partial(self._draw, caller, current), retry=retry)
         if self.session.machine.state is not State.DEGRADED:
             self.session.check("command", current.settings.mode)
         await self._enforce(current)
-        return current
+        await self._guard(current)
+        await self.timeline.catch_up(current.settings.history, progress)
+        return self._notices(current) + self.timeline.take_notices()
+
+    async def guarded(self, caller: Caller) -> Keeper:
+        """The guard, up to date with the caller's policy and with the files."""
+        return await self._guard(await self.policy(caller))
+
+    async def _guard(self, current: Profile) -> Keeper:
+        rules, started = current.rules, self.started if self.sandbox() else None
+        if started and (rules.shared, rules.enforced) != (
+            started.rules.shared,
+            started.rules.enforced,
+        ):
+            # The running sandbox is what has to be guarded, whatever the next one will be.
+            rules = replace(rules, shared=started.rules.shared, enforced=started.rules.enforced)
+        keeper = self.warden.use(rules)
+        await self.warden.settle()
+        return keeper
+
+    async def begin(
+        self, current: Profile, argv: list[str], progress: Progress, private: Sequence[str] = ()
+    ) -> Author:
+        """Guard and checkpoint before a command or a write. If this fails, it must not run."""
+        await self._guard(current)
+        if await self.timeline.catch_up(current.settings.history, progress):
+            await self._guard(current)
+        author = await self.timeline.begin(
+            current.settings.history, redaction.words(argv, private), progress
+        )
+        self.warden.enter()
+        return author
+
+    async def finish(
+        self, current: Profile, author: Author, *, last: bool = True, failed: bool = False
+    ) -> list[str]:
+        """Make harmless and record what `author` has done, come what may. Gives the notices."""
+        notices = []
+        if last:
+            self.warden.leave()
+        try:
+            with trio.CancelScope(shield=True):
+                await self.warden.settle()
+        except RealmError as error:
+            notices.append(f"what this command made is not checked yet: {error}; {error.fix}")
+            self._on_unguarded(error)
+        finally:
+            notices += await self.timeline.record(current.settings.history, author, last=last)
+        return self._notices(current, failed) + notices
+
+    def _notices(self, current: Profile, failed: bool = False) -> list[str]:
+        notices = self.warden.take_notices(failed=failed)
+        return [current.untrusted, *notices] if current.untrusted else notices
+
+    def _needs(self, current: Profile) -> dict[Capability, str]:
+        risks, keeper = [], self.warden.keeper
+        if keeper and not current.rules.enforced:
+            for verb, paths in (("read", keeper.hiding.hidden), ("change", keeper.protected)):
+                risks += (
+                    [f"{verb} {some(list(map(keeper.rules.relative, paths)))}"] if paths else []
+                )
+        return current.needs(" and ".join(risks))
 
     async def policy(self, caller: Caller) -> Profile:
         """The caller's profile, once the workspace is known to be there and the right one."""
@@ -148,28 +220,48 @@ class Workspace:
         # First, since that is what marks this folder as one whose programs are not to be trusted.
         current.write_files()
         driver = chosen.driver.make(folders, caller.env)
+        self.warden.git_env = (
+            {"PATH": driver.context.env["PATH"]} if "PATH" in current.spec.env else {}
+        )
         work_trees.remember(self.path, folders)
         self._folder = os.stat(self.path)
         self.started = self._in_force = current
+        self._granted = current.granted
         return Blueprint(
             target=target_of(chosen.driver.name, driver),
             driver=driver,
             spec=current.spec,
             runtime=chosen.runtime.make(folders, caller.env) if chosen.runtime else None,
             bridge=chosen.bridge.make(folders, caller.env) if chosen.bridge else None,
-            needs=current.needs(),
+            needs=self._needs(current),
+            required_limits=frozenset(current.settings.limits.given()),
             startup_timeout=current.settings.startup_timeout,
             stop_timeout=current.settings.stop_timeout,
         )
 
     async def _enforce(self, current: Profile) -> None:
-        if current is self._in_force or self.session.machine.state is not State.ACTIVE:
+        if self.session.machine.state is not State.ACTIVE:
             return
         stack, started = self.session.stack, self.started
         assert stack and started
+        if not self.limiter or self.limiter.sandbox is not stack.sandbox:
+            self.limiter = Limiter(stack.sandbox, self.jobs, self.audit, self._tasks)
+        if current is self._in_force and current.rules.enforced:
+            return
         if current.selection != started.selection:
             raise _restart_needed("the settings of the driver, runtime or bridge have changed")
-        require(stack.blueprint.driver, current.selection.driver.name, current.needs())
+        require(stack.blueprint.driver, current.selection.driver.name, self._needs(current))
+        if current is self._in_force:
+            return
+        if current.settings.limits != started.settings.limits:
+            raise _restart_needed("the limits have changed")
+        refreshable = isinstance(stack.sandbox, Refreshable)
+        added = current.granted - self._granted
+        if self._granted - current.granted or any(
+            m.kind == "write" or not refreshable for m in added
+        ):
+            raise _restart_needed("files.read_only or files.writable has changed")
+        self._granted = current.granted
         current.write_files()
         if isinstance(stack.sandbox, Refreshable):
             with bounded(current.settings.startup_timeout, "update the sandbox's mounts"):
@@ -184,14 +276,20 @@ class Workspace:
         with trio.CancelScope(shield=True):
             await self.jobs.kill_all(reason)
             await self.session.stop(reason)
-            await self.timeline.close()
+            await self._let_go()
         if self.session.machine.state is State.UNBOUND:
             self._folder = self.started = self._in_force = None
 
     async def rest(self) -> None:
         await self.timeline.collect_if_due()
         if not self.visitors and self.session.dormant:
-            await self.timeline.close()
+            await self._let_go()
+            self.audit.close()
+
+    async def _let_go(self) -> None:
+        await self.timeline.close()
+        if self.session.dormant or self.session.machine.state is State.UNBOUND:
+            await self.warden.close()
 
     async def try_to_stop(self, reason: str) -> RealmError | None:
         try:

@@ -1,13 +1,15 @@
-"""A short-lived helper on the host that changes the mounts of a running sandbox.
+"""The helper on the host that changes the mounts of a running sandbox.
 
-It is a process of its own because only a single-threaded one may join a user namespace. It
-needs no privilege: the user who made that namespace has every capability in it.
+It forks for each request, because only a single-threaded process may join a user namespace, and
+none can leave one. It needs no privilege: the namespace's maker has every capability in it.
 """
 
 from __future__ import annotations
 
+import _signal
 import _socket
 import ctypes
+import errno
 import fcntl
 import os
 import stat
@@ -15,9 +17,15 @@ import stat
 from realm.guest.linux import call
 from realm.wire import Channel
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
 NS_GET_USERNS = 0xB701
 CLONE_NEWNS = 0x20000
 AT_FDCWD = -100
+AT_SYMLINK_NOFOLLOW = 0x100
 AT_EMPTY_PATH = 0x1000
 AT_RECURSIVE = 0x8000
 STATX_MNT_ID = 0x1000
@@ -31,8 +39,8 @@ MNT_DETACH, UMOUNT_NOFOLLOW = 2, 8
 SYS_OPEN_TREE, SYS_MOVE_MOUNT, SYS_MOUNT_SETATTR = 428, 429, 442
 
 
-def _clone(fd: int, path: str = "") -> int:
-    flags = OPEN_TREE_CLONE | AT_RECURSIVE | AT_EMPTY_PATH
+def _clone(fd: int, path: str = "", flags: int = AT_RECURSIVE) -> int:
+    flags |= OPEN_TREE_CLONE | AT_EMPTY_PATH
     return call("syscall", SYS_OPEN_TREE, fd, os.fsencode(path), flags)
 
 
@@ -89,12 +97,9 @@ def _show(tree: int, target: str) -> None:
     folder, name = _parent(target)
     if _exists(name, folder):
         # Linux will not mount over an earlier mount whose source the host has since deleted.
-        os.fchdir(folder)
-        try:
-            call("umount2", os.fsencode(name), MNT_DETACH | UMOUNT_NOFOLLOW)
-        except OSError:
-            if stat.S_ISLNK(os.fstat(_open(name, folder)).st_mode):
-                os.unlink(name, dir_fd=_writable(folder))
+        _unmount_all(name, folder)
+        if stat.S_ISLNK(os.fstat(_open(name, folder)).st_mode):
+            os.unlink(name, dir_fd=_writable(folder))
     if not _exists(name, folder):
         if stat.S_ISDIR(os.fstat(tree).st_mode):
             os.mkdir(name, 0o755, dir_fd=_writable(folder))
@@ -111,8 +116,13 @@ def _link(text: str, target: str) -> None:
     os.symlink(text, name, dir_fd=folder)
 
 
-def _apply(namespace: int, changes: list[tuple[str, str, str]]) -> None:
-    call("setns", fcntl.ioctl(namespace, NS_GET_USERNS), 0)
+def _remount(target: str, flags: int, options: bytes | None = None) -> None:
+    # The flags that it has may be locked, so they stay.
+    kept = os.statvfs(target).f_flag & (MS_NODEV | MS_NOEXEC)
+    call("mount", None, os.fsencode(target), None, MS_REMOUNT | MS_NOSUID | kept | flags, options)
+
+
+def change(namespace: int, changes: list[tuple[str, str, str]]) -> None:
     # The host's files can be cloned only from a copy of its mounts that this namespace owns.
     call("unshare", CLONE_NEWNS)
     trees = {source: _clone(AT_FDCWD, source) for kind, _, source in changes if kind == "read"}
@@ -123,29 +133,105 @@ def _apply(namespace: int, changes: list[tuple[str, str, str]]) -> None:
         elif kind == "link":
             _link(source, target)
         elif kind == "seal":
-            # The flags that it has may be locked, so they stay.
-            kept = os.statvfs(target).f_flag & (MS_NODEV | MS_NOEXEC)
-            flags = MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | kept
-            call("mount", None, os.fsencode(target), None, flags, None)
+            _remount(target, MS_BIND | MS_RDONLY)
+        elif kind == "size":
+            _remount(target, 0, f"size={source}".encode())
         else:
             folder, name = _parent(target)
-            tree = _clone(place := _open(name, folder))
-            _attach(_read_only(tree) if kind == "protect" else tree, place)
+            _bind_in_place(_open(name, folder), folder, kind)
 
 
-def _outcome(changes: list[tuple[str, str, str]], namespace: int) -> str:
+def _bind_in_place(place: int, folder: int, kind: str) -> None:
+    is_mount = _mount_id(place) != _mount_id(folder)
+    if not is_mount or (kind == "protect" and not os.fstatvfs(place).f_flag & os.ST_RDONLY):
+        tree = _clone(place)
+        _attach(_read_only(tree) if kind == "protect" else tree, place)
+        os.close(tree)
+
+
+def _unmount_all(name: str, folder: int) -> None:
+    os.fchdir(folder)
+    while True:
+        try:
+            call("umount2", os.fsencode(name), MNT_DETACH | UMOUNT_NOFOLLOW)
+        except OSError:
+            return
+
+
+def _cover(kind: str, name: str, folder: int, source: str) -> None:
+    if kind == "lift":
+        _unmount_all(name, folder)
+        return
+    place = _open(name, folder)
     try:
-        _apply(namespace, changes)
+        if kind != "mask":
+            _bind_in_place(place, folder, kind)
+        elif not os.path.samestat(os.fstat(place), os.lstat(source)):
+            # Over any earlier mask, so that the file is never bare.
+            _attach(tree := _clone(AT_FDCWD, source, AT_SYMLINK_NOFOLLOW), place)
+            os.close(tree)
+    finally:
+        os.close(place)
+
+
+def _open_folder(path: str) -> int:
+    folder = _open("/")
+    for name in filter(None, path.split("/")):
+        try:
+            inner = _open(name, folder, os.O_DIRECTORY)
+        finally:
+            os.close(folder)
+        folder = inner
+    return folder
+
+
+def cover(namespace: int, covers: list[tuple[str, str, int, str]]) -> list[str]:
+    call("setns", namespace, CLONE_NEWNS)
+    missed, opened, folder = [], None, _open("/")
+    for kind, path, inode, source in covers:
+        parent, _, name = path.rpartition("/")
+        try:
+            if parent != opened:
+                previous, folder, opened = folder, _open_folder(parent), parent
+                os.close(previous)
+            if os.fstat(folder).st_ino != inode:
+                raise FileNotFoundError
+            _cover(kind, name, folder, source)
+        except OSError as error:
+            # EINVAL is a file that has become a folder, or the reverse.
+            if error.errno not in (None, errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
+                raise
+            missed.append(path)
+    return missed
+
+
+_REQUESTS: dict[str, Callable[[int, Any], object]] = {"change": change, "cover": cover}
+
+
+def _serve(channel: Channel) -> None:
+    name, argument = channel.receive()
+    (namespace,) = channel.take_fds()
+    try:
+        call("setns", fcntl.ioctl(namespace, NS_GET_USERNS), 0)
+        answer = "", _REQUESTS[name](namespace, argument)
     except OSError as error:
-        return str(error)
-    return ""
+        answer = str(error), None
+    channel.send(answer)
 
 
 def main() -> None:
-    """Takes one list of changes on stdin, with the mount namespace, and answers with any error."""
-    channel = Channel(_socket.socket(fileno=0))
-    try:
-        channel.send(_outcome(channel.receive(), *channel.take_fds()))
-    except (EOFError, ConnectionError):
-        # The daemon is gone, and the sandbox with it.
-        return
+    """Each message on stdin brings a socket, on which a child then serves one request."""
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    control = Channel(_socket.socket(fileno=0))
+    while True:
+        try:
+            control.receive()
+        except (EOFError, ConnectionError):
+            return
+        for fd in control.take_fds():
+            if os.fork() == 0:
+                try:
+                    _serve(Channel(_socket.socket(fileno=fd)))
+                finally:
+                    os._exit(0)
+            os.close(fd)

@@ -87,6 +87,11 @@ class GuestSandbox(Sandbox):
         ours.setblocking(False)
         return AsyncChannel(ours)
 
+    async def end_largest(self) -> None:
+        with suppress(OSError, trio.ClosedResourceError):
+            async with self._sending:
+                await self._control.asend(protocol.CULL)
+
     def not_started(self) -> RealmError:
         # Whatever killed this idle worker most likely killed the others.
         while self._idle:

@@ -45,8 +45,9 @@ class Init:
         except (EOFError, OSError):
             # The daemon is gone. With process 1, Linux ends everything in the sandbox.
             os._exit(0)
-        while self._control.take():
-            pass
+        while message := self._control.take():
+            if message == protocol.CULL:
+                self._cull()
         for fd in self._control.take_fds():
             self._fork_worker(fd)
 
@@ -105,6 +106,16 @@ class Init:
 
     def _strays(self) -> dict[int, int]:
         """The pid and group of each descendant that has no living worker above it."""
+        return self._beneath(1, self._children())
+
+    def _cull(self) -> None:
+        children = self._children()
+        sizes = {pid: _threads(self._beneath(pid, children)) for pid in self._workers}
+        # Strays are being ended already, and if they are the most, the limit is their doing.
+        if sizes and max(sizes.values()) > _threads(self._beneath(1, children)):
+            self._on_hangup(max(sizes, key=sizes.__getitem__))
+
+    def _children(self) -> dict[int, list[tuple[int, int]]]:
         children: dict[int, list[tuple[int, int]]] = {}
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
@@ -113,10 +124,24 @@ class Init:
                 continue
             if pid not in self._workers:
                 children.setdefault(int(parent), []).append((pid, int(group)))
-        found = children.pop(1, [])
+        return children
+
+    @staticmethod
+    def _beneath(top: int, children: dict[int, list[tuple[int, int]]]) -> dict[int, int]:
+        found = children.pop(top, [])
         for pid, _ in found:
             found += children.pop(pid, [])
         return dict(found)
+
+
+def _threads(pids: dict[int, int]) -> int:
+    count = 0
+    for pid in pids:
+        try:
+            count += os.stat(f"/proc/{pid}/task").st_nlink - 2
+        except OSError:
+            continue
+    return count
 
 
 def main() -> None:

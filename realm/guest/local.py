@@ -4,18 +4,19 @@ import os
 import signal
 import socket
 import stat
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
-from realm.guest import mounts
+from realm.guest import helper, mounts
+from realm.guest.cgroups import Meter
 from realm.guest.host import GuestSandbox
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.policy.inside import account
-from realm.ports import SandboxSpec
+from realm.policy.inside import SCRATCH, account
+from realm.ports import Cover, SandboxSpec
 
 # Root owns these, so even without capabilities it could chmod them, on the host too.
 _SHARED_WITH_ROOT = (
@@ -49,22 +50,45 @@ class LocalSandbox(GuestSandbox):
         self._pidfd: int | None = None
         self._namespace: int | None = None
         self._refreshing = trio.Lock()
+        self._meter: Meter | None = None
+        # So that it loads while the sandbox does.
+        helper.start()
 
-    def attach(self, pid: int) -> None:
-        """Call once the guest is ready, with its pid as the host sees it."""
+    async def attach(self, pid: int) -> None:
+        """Call once the guest is ready and `limits` is set, with its pid as the host sees it."""
         self._pid = pid
         self._pidfd = os.pidfd_open(pid)
         self._namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+        changes = [("seal", path, "") for path in _SHARED_WITH_ROOT if account().host_root]
+        if self.limits:
+            self._meter = Meter(pid)
+        if megabytes := self.limits.get("memory_mb"):
+            # Files there count as memory, and no command could run once they had taken it all.
+            changes += [
+                ("size", path, f"{int(megabytes) // share}m")
+                for path, share in zip(SCRATCH, (2, 8, 8), strict=True)
+                if path not in (str(self.spec.workspace), *(m.target for m in self.spec.mounts))
+            ]
+        await self._change(changes)
 
-    async def change(self, apply: mounts.Apply, changes: list[mounts.Change]) -> None:
-        assert self._namespace is not None
-        await apply(self._namespace, changes)
+    async def _change(self, changes: list[mounts.Change]) -> None:
+        if changes:
+            await helper.ask("change", changes, self._namespace)
 
     async def refresh(self, spec: SandboxSpec) -> None:
         async with self._refreshing:
-            if changes := await trio.to_thread.run_sync(mounts.missing, self._pid, spec):
-                async with mounts.helper() as apply:
-                    await self.change(apply, changes)
+            await self._change(await trio.to_thread.run_sync(mounts.missing, self._pid, spec))
+
+    async def cover(self, covers: list[Cover]) -> list[str]:
+        missed: list[str] = []
+        # Each request stays well within the size of a message.
+        for start in range(0, len(covers), 2000):
+            some = [(c.kind, c.path, c.folder, c.source) for c in covers[start : start + 2000]]
+            missed += await helper.ask("cover", some, self._namespace)
+        return missed
+
+    def breaches(self) -> Mapping[str, int]:
+        return self._meter.read() if self._meter else {}
 
     async def destroy(self) -> None:
         self.close()
@@ -74,19 +98,6 @@ class LocalSandbox(GuestSandbox):
         for fd in (self._pidfd, self._namespace):
             if fd is not None:
                 os.close(fd)
-        self._pidfd = self._namespace = None
-
-
-@asynccontextmanager
-async def sealing() -> AsyncIterator[list[LocalSandbox]]:
-    """Wrap a start, and add the sandbox to the list. As root it is then sealed on the way out.
-
-    The helper that does so starts first, so that it loads while the sandbox does.
-    """
-    started: list[LocalSandbox] = []
-    if not account().host_root:
-        yield started
-        return
-    async with mounts.helper() as apply:
-        yield started
-        await started[0].change(apply, [("seal", path, "") for path in _SHARED_WITH_ROOT])
+        if self._meter:
+            self._meter.close()
+        self._pidfd = self._namespace = self._meter = None

@@ -1,25 +1,14 @@
-"""Keeps a running sandbox's mounts in step with its spec, through the `enter` helper."""
+"""Works out how a running sandbox's mounts must change to be in step with its spec."""
 
 import os
-import socket
-import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
-import trio
-
-from realm.async_wire import AsyncChannel
-from realm.guest.launch import python_argv
-from realm.kernel import errors
-from realm.kernel.errors import RealmError
 from realm.ports import Mount, SandboxSpec
 
 #: A kind, a target and a source. Beside the kinds of `Mount` there are `protect` (read-only in
-#: place), `pin` (cannot be renamed) and `seal` (a mount made read-only as it is).
+#: place), `pin` (cannot be renamed), `seal` (a mount made read-only) and `size` (of a tmpfs).
 Change = tuple[str, str, str]
-#: Takes a mount namespace's descriptor, and the changes to make there.
-Apply = Callable[[int, list[Change]], Awaitable[None]]
 
 
 def protections(workspace: Path, protected: Iterable[str]) -> list[Change]:
@@ -60,39 +49,3 @@ def missing(pid: int, spec: SandboxSpec) -> list[Change]:
     ]
     exposed = [path for path in spec.protected if not _in_force(root, Mount("read", path, path))]
     return changes + protections(spec.workspace, exposed)
-
-
-@asynccontextmanager
-async def helper() -> AsyncIterator[Apply]:
-    """Start the helper. What this yields may be called once."""
-    ours, theirs = socket.socketpair()
-    ours.setblocking(False)
-    channel = AsyncChannel(ours)
-
-    async def apply(namespace: int, changes: list[Change]) -> None:
-        try:
-            await channel.asend(changes, [namespace])
-            problem = await channel.areceive()
-        except (EOFError, ConnectionError):
-            problem = "the helper ended"
-        if problem:
-            raise RealmError(
-                errors.RESTART_NEEDED,
-                f"cannot change the mounts of the running sandbox: {problem}",
-                "run `realm down`; the next command starts a sandbox with your current PATH",
-            )
-
-    with ours, theirs:
-        process = await trio.lowlevel.open_process(
-            python_argv("realm.guest.enter"),
-            stdin=theirs.fileno(),
-            stdout=subprocess.DEVNULL,
-            env={},
-        )
-        theirs.close()
-        try:
-            yield apply
-        finally:
-            process.kill()
-            with trio.CancelScope(shield=True):
-                await process.wait()

@@ -1,7 +1,7 @@
 """What the guest may say. It is untrusted, so every report is two bytes: a kind and a value.
 
-The daemon's side is `realm.wire` messages. On the control socket there is one, `WORKER`, which
-carries a new socket; the guest forks a worker that runs one command at a time for that socket.
+The daemon's side is `realm.wire` messages. On the control socket, `WORKER` carries a new socket,
+and the guest forks a worker that runs one command at a time for it. `CULL` ends the largest tree.
 """
 
 REPORT_SIZE = 2
@@ -17,6 +17,7 @@ SUSPENDED = 6
 RAW = 7
 
 WORKER = "worker"
+CULL = "cull"
 SPAWN = "spawn"
 SIGNAL = "signal"
 RESIZE = "resize"

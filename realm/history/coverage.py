@@ -1,32 +1,34 @@
 """Which paths checkpoints leave out."""
 
-import fnmatch
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from realm.history.entries import CACHE, EXCLUDED, FILE, FOLDER, LEFT_OUT, TOO_LARGE, Seen, is_gits
+from realm.history.entries import (
+    CACHE,
+    EXCLUDED,
+    FILE,
+    FOLDER,
+    LEFT_OUT,
+    SECRET,
+    TOO_LARGE,
+    Seen,
+    is_gits,
+)
+from realm.policy import patterns
 from realm.policy.settings import HistorySettings
 
 _CACHES = frozenset({"node_modules", "__pycache__", ".tox", ".nox"})
 #: A folder that holds one of these is a virtual environment or a cache.
 MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
-
-
-def _compile(patterns: Iterable[str]) -> re.Pattern[str] | None:
-    """As in .gitignore, a pattern with no inner slash matches a name at any depth."""
-    parts = []
-    for given in patterns:
-        pattern = re.sub(r"^\./", "/", given).rstrip("/")
-        anywhere = "" if "/" in pattern else "(?s:.*/)?"
-        parts.append(anywhere + fnmatch.translate(pattern.lstrip("/")))
-    return re.compile("|".join(parts)) if parts else None
+#: Takes a file's path, inode, size and mtime.
+IsHidden = Callable[[str, int, int, int], bool]
 
 
 class Coverage:
-    def __init__(self, settings: HistorySettings) -> None:
+    def __init__(self, settings: HistorySettings, is_hidden: IsHidden) -> None:
         self.settings = settings
-        self._exclude = _compile(settings.exclude)
-        self._include = _compile(settings.include)
+        self.is_hidden = is_hidden
+        self._exclude = patterns.compiled(settings.exclude)
+        self._include = patterns.compiled(settings.include)
         self._largest = settings.max_file_mb << 20
 
     def includes(self, path: str) -> bool:
@@ -35,6 +37,8 @@ class Coverage:
     def judge(self, path: str, seen: Seen) -> Seen:
         if self._exclude and self._exclude.match(path):
             reason = EXCLUDED
+        elif seen.kind == FILE and self.is_hidden(path, seen.inode, seen.size, seen.mtime_ns):
+            reason = SECRET
         # A branch may be called node_modules, and a repository is broken without its largest pack.
         elif seen.kind == FILE and seen.size > self._largest and not is_gits(path):
             reason = TOO_LARGE

@@ -16,6 +16,7 @@ from realm.history.entries import (
     FOLDER,
     LEFT_OUT,
     REASONS,
+    SECRET,
     SPECIAL,
     Change,
     Entry,
@@ -62,7 +63,7 @@ def _beneath(path: str) -> tuple[bytes, bytes]:
 def is_loss(change: Change) -> bool:
     """Whether something is gone that was not covered, and that no tool can make again."""
     gone = change.before if not change.after else None
-    return gone is not None and gone.kind == LEFT_OUT and gone.mode not in (CACHE, SPECIAL)
+    return gone is not None and gone.kind == LEFT_OUT and gone.mode not in (CACHE, SPECIAL, SECRET)
 
 
 def _matters(change: Change) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from realm.history import codes, database, entries, plans
-from realm.history.coverage import Coverage
+from realm.history.coverage import Coverage, IsHidden
 from realm.history.entries import LEFT_OUT, REASONS, TOO_LARGE, UNREADABLE, Change, Seen
 from realm.history.ledger import Cause, Ledger, is_loss
 from realm.history.route import is_chosen
@@ -25,14 +25,16 @@ _PROGRESS_SECONDS = 0.2
 
 
 class Recorder:
-    def __init__(self, workspace: str, kept: Path, settings: HistorySettings) -> None:
-        self.workspace = workspace
+    def __init__(
+        self, watcher: Watcher, kept: Path, settings: HistorySettings, is_hidden: IsHidden
+    ) -> None:
+        self.workspace = watcher.root
         self.folder = kept / FOLDER
         self._plans = kept / pruner.FOLDER
-        self.coverage = Coverage(settings)
+        self.coverage = Coverage(settings, is_hidden)
         self.ledger = Ledger(database.connect(self.folder))
-        self.watcher = Watcher(workspace)
-        self._root = os.stat(workspace)
+        self.watcher = watcher.listen()
+        self._root = os.stat(self.workspace)
         self._hints = Hints()
         self.progress: Progress = lambda done, total: None
         #: What the user should hear of, until someone takes it.
@@ -48,7 +50,7 @@ class Recorder:
 
     def use(self, settings: HistorySettings) -> None:
         if settings != self.coverage.settings:
-            self.coverage = Coverage(settings)
+            self.coverage = Coverage(settings, self.coverage.is_hidden)
             self.watcher.give(Hints(everything=True))
 
     def advance(self, size: int = 0) -> None:

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from realm.history import codes, git_index
+from realm.history import codes
 from realm.history.entries import FILE, LEFT_OUT, LINK, UNREADABLE, Change, Entry, Seen, kind_of
 from realm.history.ledger import Cause, Ledger
 from realm.history.objects import CHUNK, Damaged, Reader, Writer
 from realm.history.survey import Plan
 from realm.policy.witness import TICK_NS
+from realm.workspace import git_index
 from realm.workspace.tree import Tree
 
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)

@@ -22,7 +22,7 @@ from realm.history.entries import (
 from realm.history.ledger import Ledger
 from realm.kernel.errors import RealmError
 from realm.workspace.tree import Tree, ancestors, parent_of
-from realm.workspace.watcher import Hints, Watcher
+from realm.workspace.watcher import Hints, Listener
 
 _MAX_DEPTH = 500
 
@@ -43,7 +43,7 @@ class Survey:
         tree: Tree,
         ledger: Ledger,
         coverage: Coverage,
-        watcher: Watcher,
+        watcher: Listener,
         tick: Callable[[], None],
     ) -> None:
         self._tree = tree

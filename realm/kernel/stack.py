@@ -29,6 +29,8 @@ class Blueprint:
     bridge: Bridge | None = None
     # Each protection that the workspace needs, and what lies open without it.
     needs: Mapping[Capability, str] = field(default_factory=dict)
+    # Those of `spec.limits` that the user set.
+    required_limits: frozenset[str] = frozenset()
     startup_timeout: float = 30
     stop_timeout: float = 10
 
@@ -93,6 +95,12 @@ class Stack:
         self.sandbox = await plan.driver.create(self.session, spec)
         record = record.model_copy(update={"sandbox": self.sandbox.id})
         await trio.to_thread.run_sync(self._store.write, record, written)
+        if lacking := sorted(plan.required_limits - self.sandbox.limits.keys()):
+            raise RealmError(
+                errors.CAPABILITY_MISSING,
+                f"the {plan.target.driver} driver cannot enforce {', '.join(lacking)} here",
+                "remove that from [limits], or use a machine that delegates cgroups to you",
+            )
 
     async def _watch(self) -> None:
         how = await self.sandbox.wait()

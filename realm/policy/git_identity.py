@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import IO
 
 from dulwich.config import ConfigFile
@@ -22,10 +23,20 @@ _KEYS = """
     init.defaultBranch core.autocrlf core.eol core.quotePath pull.rebase pull.ff push.default
     push.autoSetupRemote merge.conflictStyle rebase.autoStash rebase.autoSquash diff.algorithm
 """.split()
-_EXCLUDES = "core.excludesFile"
+_EXCLUDES, _HOOKS = "core.excludesFile", "core.hooksPath"
 _MAX_BYTES = 1 << 20
 _HOME_INCLUDE = re.compile(rb'(\bpath\s*=\s*"?)~/', re.IGNORECASE)
 _WILDCARDS = {"/**/": "/(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+@dataclass(frozen=True)
+class UsersGit:
+    #: The sandbox's system-wide config, and the user's global ignore patterns.
+    config: bytes = b""
+    ignored: bytes = b""
+    hooks_path: str | None = None
+    #: The paths in the workspace that the user's own git settings are read from.
+    files: tuple[str, ...] = ()
 
 
 class _Reader:
@@ -33,7 +44,7 @@ class _Reader:
         self._workspace = workspace
         self._home = home
         self._witness = witness
-        self.read_from_workspace = False
+        self.in_workspace: list[str] = []
 
     def expand(self, path: str) -> str:
         return self._home + path[1:] if path.startswith("~/") else path
@@ -43,7 +54,7 @@ class _Reader:
         self._witness.note(path)
         links, real = trace(path)
         if any(within(step, self._workspace) for step in [*links, real]):
-            self.read_from_workspace = True
+            self.in_workspace.append(path)
         if not os.path.isfile(real):
             return io.BytesIO()
         with open(real, "rb") as file:
@@ -75,7 +86,7 @@ class _Reader:
         except (OSError, ValueError) as error:
             log.warning("cannot read %s: %s", path, type(error).__name__)
             return {}
-        keys = ((key, *key.split(".")) for key in [*_KEYS, _EXCLUDES])
+        keys = ((key, *key.split(".")) for key in [*_KEYS, _EXCLUDES, _HOOKS])
         found = {key: list(_all(config, section, name)) for key, section, name in keys}
         return {key: values[-1] for key, values in found.items() if values}
 
@@ -87,16 +98,14 @@ def _all(config: ConfigFile, section: str, name: str) -> list[bytes]:
         return []
 
 
-def files(
-    workspace: str, env: Mapping[str, str], folders: Folders, witness: Witness
-) -> dict[str, bytes]:
-    """The sandbox's `gitconfig` and `gitignore`."""
+def read(workspace: str, env: Mapping[str, str], folders: Folders, witness: Witness) -> UsersGit:
     reader = _Reader(workspace, folders.home, witness)
     xdg = folders.xdg(dict(env), "XDG_CONFIG_HOME", ".config") + "/git"
     chosen = env.get("GIT_CONFIG_GLOBAL")
     values = reader.values("/etc/gitconfig")
     for path in [chosen] if chosen else [f"{xdg}/config", f"{folders.home}/.gitconfig"]:
         values |= reader.values(path)
+    files, hooks = tuple(reader.in_workspace), values.pop(_HOOKS, None)
 
     # Without the global ignore file, `git add -A` would commit what the user never does.
     try:
@@ -111,7 +120,5 @@ def files(
         config.set(section, name, value)
     config.write_to_file(text)
     # A sandbox that can edit these settings could name any file as the one to copy in.
-    return {
-        "gitconfig": text.getvalue(),
-        "gitignore": b"" if reader.read_from_workspace else ignored,
-    }
+    ignored = b"" if reader.in_workspace else ignored
+    return UsersGit(text.getvalue(), ignored, os.fsdecode(hooks) if hooks else None, files)

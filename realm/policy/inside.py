@@ -10,6 +10,8 @@ ROOT = "/run/realm"
 # folder that an earlier sandbox could fill with symlinks.
 HOME = f"{ROOT}/home"
 ETC = f"{ROOT}/etc"
+#: The sandbox's own copies of git's config files.
+GIT = f"{ROOT}/git"
 HOSTNAME = "realm"
 SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 

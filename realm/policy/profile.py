@@ -13,14 +13,16 @@ from realm.policy import (
     environment,
     git_folders,
     git_identity,
+    grants,
     hard_links,
     inside,
     installation,
     system,
     workspaces,
 )
+from realm.policy.rules import Rules
 from realm.policy.selection import Selection, select
-from realm.policy.settings import Settings, files, load, workspace_folder
+from realm.policy.settings import Settings, for_workspace, workspace_folder
 from realm.policy.toolchains import Survey
 from realm.policy.witness import Witness
 from realm.ports import Capability, Mount, SandboxSpec
@@ -47,18 +49,25 @@ class Profile:
     etc: Mapping[str, bytes]
     etc_folder: Path
     witness: Witness
+    rules: Rules
+    #: The folders and files beyond the workspace that the settings grant.
+    granted: frozenset[Mount]
+    untrusted: str | None
 
-    def needs(self) -> dict[Capability, str]:
-        needs: dict[Capability, str] = {}
-        if self.spec.protected and "protect-paths" not in self.settings.accept_missing:
-            paths = ", ".join(self.spec.protected)
-            needs["protect-paths"] = f"commands could change Realm's own code in {paths}"
-        return needs
+    def needs(self, guarded: str = "") -> dict[Capability, str]:
+        """`guarded` says what commands could do to the project's own files."""
+        exposed = [guarded] if guarded else []
+        if self.spec.protected:
+            exposed.append(f"change Realm's own code in {', '.join(self.spec.protected)}")
+        if not exposed or "protect-paths" in self.settings.accept_missing:
+            return {}
+        return {"protect-paths": f"commands could {' and '.join(exposed)}"}
 
     def write_files(self) -> None:
         """Make the host folders that the spec names."""
         make_private(self.spec.home)
         make_private(self.etc_folder)
+        make_private(self.etc_folder.with_name("git"))
         for name, data in self.etc.items():
             path = self.etc_folder / name
             if not path.exists() or path.read_bytes() != data:
@@ -70,19 +79,23 @@ def build(workspace: str, asker: Asker) -> Profile:
     env, code = dict(asker.env), asker.code
     folders, witness = Folders(env), Witness()
     workspaces.check(workspace, folders)
-    loaded = load(files(folders, workspace), witness)
+    loaded = for_workspace(folders, workspace, witness)
     selection = select(loaded)
-    imports = [*sys.path, *asker.search_path]
-    protected = installation.protected(workspace, [*installation.own_roots(), *code], imports)
+    imports, own_code = [*sys.path, *asker.search_path], [*installation.own_roots(), *code]
+    protected = installation.protected(workspace, own_code, imports)
     hard_links.separate([*imports, *map(os.path.dirname, code)])
     for path in protected:
         witness.note(path)
     kept = workspace_folder(folders, workspace)
 
     mounts = [Mount("read", inside.ETC, str(kept / "etc"))]
-    etc = inside.etc_files() | git_identity.files(workspace, env, folders, witness)
+    git = git_identity.read(workspace, env, folders, witness)
+    etc = inside.etc_files() | {"gitconfig": git.config}
     tools = None
-    if "host-tools" in selection.driver.make(folders, env).capabilities:
+    capabilities = selection.driver.make(folders, env).capabilities
+    if "protect-paths" in capabilities:
+        mounts.append(Mount("write", inside.GIT, str(kept / "git")))
+    if "host-tools" in capabilities:
         survey = Survey(workspace, env, folders, witness)
         survey.add_path()
         survey.add_python(os.path.realpath(sys.executable))
@@ -97,20 +110,38 @@ def build(workspace: str, asker: Asker) -> Profile:
         ]
     if shared := git_folders.shared_folder(workspace, folders):
         mounts.append(Mount("write", shared, shared))
-    shown = tuple(m for m in system.arrange(mounts) if not within(m.target, workspace))
+    chosen = loaded.settings.files
+    granted, read_only = grants.resolve(chosen, workspace, folders, [*own_code, *imports])
+    shown = tuple(m for m in system.arrange([*mounts, *granted]) if not within(m.target, workspace))
     for choice in selection.choices():
         for path in choice.make(folders, env).private_files():
             _require_unseen(
                 path, choice.name, [workspace, *(m.source for m in shown if m.kind != "link")]
             )
     variables = environment.for_commands(env, tools)
+    limits = loaded.settings.limits.with_defaults()
     return Profile(
         settings=loaded.settings,
         selection=selection,
-        spec=SandboxSpec(Path(workspace), kept / "home", shown, protected, variables),
+        spec=SandboxSpec(
+            Path(workspace), kept / "home", shown, protected, variables, limits=limits
+        ),
         etc=etc,
         etc_folder=kept / "etc",
         witness=witness,
+        rules=Rules(
+            workspace=workspace,
+            shared=shared,
+            home=folders.home,
+            state=os.path.realpath(folders.state),
+            hide=tuple(chosen.hide),
+            expose=tuple(chosen.expose),
+            read_only=(*protected, *read_only),
+            git=git,
+            enforced="protect-paths" in capabilities,
+        ),
+        granted=granted,
+        untrusted=loaded.untrusted,
     )
 
 

@@ -1,15 +1,16 @@
 """The settings: their model, their files, and errors that name the key and never its value."""
 
 import difflib
-import hashlib
 import os
+import stat
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from realm.folders import Folders
 from realm.kernel import errors
@@ -20,14 +21,51 @@ from realm.ports import Capability, Model
 
 M = TypeVar("M", bound=Model)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
-_MAX_BYTES = 1 << 20
-
-
 Count = Annotated[int, Field(gt=0, strict=True)]
+Switch = Annotated[bool, Field(strict=True)]
+PROJECT_FILE = "realm.toml"
+_MAX_BYTES = 1 << 20
+# Each file adds to these lists. For any other key, the later file wins.
+_ADDED_UP = {"pass_env", "read_only", "writable", "hide", "expose"}
+
+
+def _some_path(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError("it should be a path")
+    return text
+
+
+def _variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("it should be a variable's name alone, such as DATABASE_URL")
+    return name
+
+
+Paths = list[Annotated[str, AfterValidator(_some_path)]]
+
+
+class FileSettings(Model):
+    read_only: Paths = []  # noqa: RUF012
+    writable: Paths = []  # noqa: RUF012
+    hide: Paths = []  # noqa: RUF012
+    expose: Paths = []  # noqa: RUF012
+
+
+class LimitSettings(Model):
+    memory_mb: Annotated[int, Field(ge=64, le=1 << 30, strict=True)] | None = None
+    processes: Annotated[int, Field(ge=16, le=1 << 22, strict=True)] | None = None
+    cpus: Annotated[float, Field(ge=0.01, le=4096, strict=True)] | None = None
+
+    def given(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
+
+    def with_defaults(self) -> dict[str, float]:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return {"memory_mb": memory * 3 // 4 >> 20, "processes": 4096} | self.given()
 
 
 class HistorySettings(Model):
-    enabled: Annotated[bool, Field(strict=True)] = True
+    enabled: Switch = True
     exclude: list[str] = []  # noqa: RUF012
     include: list[str] = []  # noqa: RUF012
     max_file_mb: Count = 100
@@ -45,14 +83,16 @@ class Settings(Model):
     startup_timeout: Seconds = 30
     stop_timeout: Seconds = 10
     accept_missing: list[Capability] = []  # noqa: RUF012
+    shell: Switch = True
+    pass_env: list[Annotated[str, AfterValidator(_variable)]] = []  # noqa: RUF012
+    files: FileSettings = Field(default_factory=FileSettings)
+    limits: LimitSettings = Field(default_factory=LimitSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
     drivers: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
 
 def workspace_folder(folders: Folders, workspace: str) -> Path:
-    """Where Realm keeps what lasts for one workspace."""
-    name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
-    return Path(folders.state, "workspaces", name)
+    return Path(folders.kept_for(workspace))
 
 
 def in_a_workspace(folders: Folders, path: str) -> bool:
@@ -61,8 +101,14 @@ def in_a_workspace(folders: Folders, path: str) -> bool:
 
 
 def files(folders: Folders, workspace: str) -> list[Path]:
-    """The settings files, of which a later one wins."""
-    return [Path(folders.config_file), workspace_folder(folders, workspace) / "config.toml"]
+    """The user's file, the project's, and the user's for this workspace. A later one wins."""
+    own = workspace_folder(folders, workspace) / "config.toml"
+    return [Path(folders.config_file), Path(workspace, PROJECT_FILE), own]
+
+
+def trusted_copy(folders: Folders, workspace: str) -> Path:
+    """Where the bytes of `realm.toml` that the user accepted are kept."""
+    return workspace_folder(folders, workspace) / "trusted.toml"
 
 
 @dataclass(frozen=True)
@@ -70,6 +116,8 @@ class Loaded:
     settings: Settings
     #: The file that set each key.
     origins: Mapping[tuple[str, ...], Path]
+    #: Why the project's file is not applied, if there is one and it is not.
+    untrusted: str | None = None
 
     def origin(self, *key: str) -> Path | None:
         matches = [path for found, path in self.origins.items() if found[: len(key)] == key]
@@ -80,31 +128,62 @@ class Loaded:
         return _validate(model, self.settings.drivers.get(name, {}), self, "drivers", name)
 
 
-def load(paths: list[Path], witness: Witness | None = None) -> Loaded:
-    merged: dict[str, Any] = {}
-    origins: dict[tuple[str, ...], Path] = {}
-    for path in paths:
+def for_workspace(folders: Folders, workspace: str, witness: Witness | None = None) -> Loaded:
+    user, project, own = files(folders, workspace)
+    accepted = trusted_copy(folders, workspace)
+    for path in (user, project, own, accepted):
         if witness:
             witness.note(str(path))
-        table = _read(path)
+    texts, untrusted = {user: read(user)}, None
+    if os.path.lexists(project):
+        data = None
+        # A command may have made it, so nothing about it may stop Realm.
+        with suppress(RealmError):
+            data = read(project)
+        if data is not None and data == read(accepted):
+            texts[project] = data
+        else:
+            why = "has changed since you trusted it" if accepted.exists() else "is not trusted"
+            untrusted = f"{PROJECT_FILE} {why}, so it is not applied; see it with `realm trust`"
+    return replace(load(texts | {own: read(own)}), untrusted=untrusted)
+
+
+def load(texts: Mapping[Path, bytes | None]) -> Loaded:
+    merged: dict[str, Any] = {}
+    origins: dict[tuple[str, ...], Path] = {}
+    for path, data in texts.items():
+        table = parse(path, data)
         merged = _merge(merged, table)
         origins |= {key: path for key, _ in leaves(table)}
-    return Loaded(_validate(Settings, merged, Loaded(Settings(), origins)), origins)
+        # File by file, so that a bad entry of a list is blamed on the file that has it.
+        settings = _validate(Settings, merged, Loaded(Settings(), origins))
+    return Loaded(settings if texts else Settings(), origins)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read(path: Path) -> bytes | None:
     if not os.path.lexists(path):
-        return {}
+        return None
     try:
-        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-            raise _unreadable(path, "it is not a regular file of at most 1 MB", "replace it")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with open(
+            path, "rb", opener=lambda name, mode: os.open(name, mode | os.O_NONBLOCK)
+        ) as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_BYTES:
+                raise IsADirectoryError
+            return file.read(_MAX_BYTES)
+    except (IsADirectoryError, FileNotFoundError):
+        raise _unreadable(path, "it is not a regular file of at most 1 MB", "replace it") from None
+    except OSError as error:
+        raise _unreadable(path, str(error.strerror), "make it readable for you") from None
+
+
+def parse(path: Path, data: bytes | None) -> dict[str, Any]:
+    try:
+        return tomllib.loads((data or b"").decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise _unreadable(path, "it is not UTF-8 text", "save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise _unreadable(path, f"it is not valid TOML: {error}", "correct that line") from None
-    except OSError as error:
-        raise _unreadable(path, str(error.strerror), "make it readable for you") from None
 
 
 def _unreadable(path: Path, why: str, fix: str) -> RealmError:
@@ -114,8 +193,12 @@ def _unreadable(path: Path, why: str, fix: str) -> RealmError:
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     for key, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = _merge(under[key], value) if both_tables else value
+        if isinstance(value, dict) and isinstance(under.get(key), dict):
+            merged[key] = _merge(under[key], value)
+        elif key in _ADDED_UP and isinstance(value, list) and isinstance(under.get(key), list):
+            merged[key] = [*under[key], *(one for one in value if one not in under[key])]
+        else:
+            merged[key] = value
     return merged
 
 

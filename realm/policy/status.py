@@ -5,12 +5,13 @@ from typing import Any
 
 from realm.folders import Folders
 from realm.policy import git_folders, workspaces
-from realm.policy.settings import Settings, files, load, workspace_folder
+from realm.policy.settings import Settings, for_workspace, workspace_folder
 
 
 def without_session(workspace: str, folders: Folders) -> dict[str, Any]:
     workspaces.check(workspace, folders)
-    return unbound(workspace, load(files(folders, workspace)).settings, folders)
+    loaded = for_workspace(folders, workspace)
+    return unbound(workspace, loaded.settings, folders) | {"untrusted": loaded.untrusted}
 
 
 def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, Any]:
@@ -34,6 +35,11 @@ def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, A
         "peer": None,
         "jobs": 0,
         "read_only": [],
+        "hidden": [],
+        "hidden_count": 0,
+        "protected": [],
+        "limits": None,
+        "untrusted": None,
         "daemon_pid": None,
     }
 

@@ -21,6 +21,8 @@ _PARTS = """
 """.split()
 # Under /usr, but these hold other projects and local configuration.
 _HIDDEN = ("/usr/src", "/usr/local/src", "/usr/etc", "/usr/local/etc")
+# Of two mounts at one path, the first of these kinds counts.
+_RANK = ("write", "read", "link", "hide")
 _SHOWN_PREFIXES = tuple(f"{folder}/" for folder in FOLDERS)
 _HIDDEN_PREFIXES = tuple(f"{folder}/" for folder in _HIDDEN)
 
@@ -46,10 +48,11 @@ def mounts(private: Iterable[str]) -> Iterator[Mount]:
 def arrange(wanted: Iterable[Mount]) -> tuple[Mount, ...]:
     """Parents first, without the mounts that would change nothing."""
     kept: dict[PurePath, Mount] = {}
-    for mount in sorted(set(wanted), key=lambda m: (PurePath(m.target).parts, m.kind != "read")):
+    for mount in sorted(set(wanted), key=lambda m: (PurePath(m.target).parts, _RANK.index(m.kind))):
         path = PurePath(mount.target)
         above = next((kept[place] for place in (path, *path.parents) if place in kept), None)
         shown = above is not None and above.kind != "hide"
-        if path not in kept and (mount.kind == "write" or shown == (mount.kind == "hide")):
+        differs = mount.kind == "write" or (above and (above.kind, mount.kind) == ("write", "read"))
+        if path not in kept and (differs or shown == (mount.kind == "hide")):
             kept[path] = mount
     return tuple(kept.values())

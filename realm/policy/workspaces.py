@@ -70,19 +70,21 @@ def check(workspace: str, folders: Folders) -> None:
     """Refuse a real path that cannot be made a sandbox's writable folder."""
     if not os.path.isdir(workspace):
         raise missing(workspace)
-    if objection := _objection(workspace, folders):
+    objection = off_limits(workspace, folders)
+    if not os.access(workspace, os.R_OK | os.X_OK) or not os.stat(workspace).st_mode & 0o111:
+        objection = objection or "its permissions do not let you in"
+    if objection:
         raise RealmError(
             errors.WORKSPACE_REFUSED, f"{workspace} cannot be a workspace: {objection}", _CHOOSE
         )
 
 
-def _objection(workspace: str, folders: Folders) -> str | None:
+def off_limits(workspace: str, folders: Folders) -> str | None:
+    """Why no sandbox may be given this real path, if there is a reason."""
     if any(within(path, workspace) for path in _SYSTEM) or any(
         within(workspace, path) for path in _KERNELS
     ):
         return "it is a system folder"
-    if not os.access(workspace, os.R_OK | os.X_OK) or not os.stat(workspace).st_mode & 0o111:
-        return "its permissions do not let you in"
     for path, what in reversed(private_folders(folders).items()):
         if within(path, workspace):
             return f"it {'is' if path == workspace else 'holds'} {what}"

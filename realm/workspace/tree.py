@@ -27,7 +27,7 @@ class Tree:
     def __init__(self, root: str) -> None:
         self._path = ""
         self._names: list[str] = []
-        self._fds = [os.open(root, _FOLDER)]
+        self._fds = [self.enter(root, None)]
 
     def __enter__(self) -> "Tree":
         return self
@@ -35,6 +35,9 @@ class Tree:
     def __exit__(self, *_: object) -> None:
         while self._fds:
             os.close(self._fds.pop())
+
+    def enter(self, name: str, parent: int | None) -> int:
+        return os.open(name, _FOLDER, dir_fd=parent)
 
     def folder(self, path: str) -> int:
         """A descriptor that is good until the next call."""
@@ -45,7 +48,7 @@ class Tree:
                 os.close(self._fds.pop())
             try:
                 for name in names[len(self._names) :]:
-                    self._fds.append(os.open(name, _FOLDER, dir_fd=self._fds[-1]))
+                    self._fds.append(self.enter(name, self._fds[-1]))
                     self._names.append(name)
             finally:
                 self._path = "/".join(self._names)

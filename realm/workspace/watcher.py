@@ -16,7 +16,8 @@ _EVENTS = int(
     _WRITES | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 )
 _LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
-_IGNORED = int(flags.IGNORED)
+_IGNORED, _IS_FOLDER, _ATTRIB = int(flags.IGNORED), int(flags.ISDIR), int(flags.ATTRIB)
+OPENED = int(flags.OPEN)
 # On any other, such as NFS or FUSE, a change may send no event.
 _LOCAL = frozenset("bcachefs btrfs ecryptfs ext2 ext3 ext4 f2fs jfs overlay tmpfs xfs zfs".split())
 _MAX_HINTS = 200_000
@@ -28,14 +29,20 @@ class Hints:
     paths: set[str] = field(default_factory=set)
     #: To be read whatever stat says: a write through mmap may change no timestamp.
     written: set[str] = field(default_factory=set)
+    #: Those of `paths` at which a folder came or went.
+    folders: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return bool(self.everything or self.paths or self.written)
 
     def add(self, other: "Hints") -> None:
         self.everything |= other.everything
-        self.paths |= other.paths
-        self.written |= other.written
+        if len(self.paths) > _MAX_HINTS:
+            self.everything = True
+        else:
+            self.paths |= other.paths
+            self.written |= other.written
+            self.folders |= other.folders
 
 
 def _unescape(text: str) -> str:
@@ -63,58 +70,100 @@ def mapped_for_writing(root: str) -> Iterator[str]:
 
 
 class Watcher:
-    """The event loop drains it while a thread adds watches."""
+    """One inotify for all of a workspace's listeners, open for as long as there is one.
+
+    The event loop drains it while threads add watches.
+    """
 
     def __init__(self, root: str) -> None:
-        self._lock = threading.Lock()
+        self.root = root
+        self.lock = threading.Lock()
+        self.listeners: list[Listener] = []
         self._folders: dict[int, str] = {}
-        self._hints = Hints(everything=True)
         self.inotify: INotify | None = None
-        if sends_events(root):
-            with suppress(OSError):
-                self.inotify = INotify(nonblocking=True)
-        #: Whether every checkpoint has to scan.
-        self.blind = self.inotify is None
+        #: Whether every listener has to scan each time.
+        self.blind = True
 
-    def watch(self, fd: int, path: str) -> None:
-        """Watch an open folder, before reading it. One that was renamed keeps its watch."""
+    def listen(self, *, outside: bool = False) -> "Listener":
+        """With `outside`, it also hears of folders that are watched by their absolute path."""
+        with self.lock:
+            if not self.listeners:
+                self._folders.clear()
+                if sends_events(self.root):
+                    with suppress(OSError):
+                        self.inotify = INotify(nonblocking=True)
+                self.blind = self.inotify is None
+            self.listeners.append(listener := Listener(self, outside))
+            return listener
+
+    def watch(self, fd: int, path: str, events: int) -> None:
         if self.inotify and not self.blind:
-            with self._lock:
+            with self.lock:
                 try:
-                    watch = self.inotify.add_watch(f"/proc/self/fd/{fd}", _EVENTS)
+                    watch = self.inotify.add_watch(f"/proc/self/fd/{fd}", events)
                     self._folders[watch] = f"{path}/" if path else ""
                 except OSError:
                     self.blind = True
 
-    def drain(self) -> bool:
-        """Read the events so far, and say whether anything may have changed."""
-        with self._lock:
-            hints = self._hints
-            for watch, mask, _, name in self.inotify.read(timeout=0) if self.inotify else ():
-                if mask & _LOST_TRACK or len(hints.paths) > _MAX_HINTS:
-                    hints.everything = True
+    def drain(self) -> None:
+        with self.lock:
+            if not self.inotify or not (events := self.inotify.read(timeout=0)):
+                return
+            inside, outside = Hints(), Hints()
+            for watch, mask, _, name in events:
+                if mask & _LOST_TRACK:
+                    inside.everything = True
                 elif mask & _IGNORED:
                     self._folders.pop(watch, None)
                 elif name and watch in self._folders:
-                    hints.paths.add(path := self._folders[watch] + name)
+                    path = self._folders[watch] + name
+                    hints = outside if path[0] == "/" else inside
+                    hints.paths.add(path)
                     if mask & _WRITES:
                         hints.written.add(path)
-            return self.blind or bool(hints)
+                    elif mask & _IS_FOLDER and not mask & _ATTRIB:
+                        hints.folders.add(path)
+            for listener in self.listeners:
+                listener.hints.add(inside)
+                if listener.outside:
+                    listener.hints.add(outside)
+
+
+class Listener:
+    def __init__(self, source: Watcher, outside: bool) -> None:
+        self.source = source
+        self.outside = outside
+        self.hints = Hints(everything=True)
+
+    @property
+    def blind(self) -> bool:
+        return self.source.blind
+
+    def watch(self, fd: int, path: str, events: int = _EVENTS) -> None:
+        """Watch an open folder, before reading it. One that was renamed keeps its watch."""
+        self.source.watch(fd, path, events)
+
+    def drain(self) -> bool:
+        """Read the events so far, and say whether anything may have changed."""
+        self.source.drain()
+        return self.source.blind or bool(self.hints)
 
     def take(self) -> Hints:
-        self.drain()
-        with self._lock:
-            hints, self._hints = self._hints, Hints()
+        self.source.drain()
+        with self.source.lock:
+            hints, self.hints = self.hints, Hints()
         hints.everything |= self.blind
         return hints
 
     def give(self, hints: Hints) -> None:
         """Add hints, such as those taken for a checkpoint that was not made."""
-        with self._lock:
-            self._hints.add(hints)
+        with self.source.lock:
+            self.hints.add(hints)
 
     def close(self) -> None:
-        with self._lock:
-            if self.inotify:
-                self.inotify.close()
-            self.inotify, self.blind = None, True
+        source = self.source
+        with source.lock:
+            source.listeners = [one for one in source.listeners if one is not self]
+            if not source.listeners and source.inotify:
+                source.inotify.close()
+                source.inotify = None

@@ -1,5 +1,6 @@
 """Times Realm beside its baselines, in one run. docs/performance.md has the method."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -81,6 +82,41 @@ class Bench:
         report("a new workspace, no daemon yet", f"{cold:.0f} ms", "<= 400", cold <= 400)
         self.spawn(PROGRAM, "down", "--all")
 
+    def policy(self):
+        self.box.write("small", data := b"x" * 2000)
+        spare = self.user.home / "spare"
+
+        def synced():
+            with open(spare, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+
+        numbers = itertools.count()
+        read, write, fsync = medians(
+            300,
+            read=lambda: self.box.read("small"),
+            write=lambda: self.box.write("small", b"%d" % next(numbers) + data),
+            fsync=synced,
+        )
+        report("SDK read of a small file", f"{read:.2f} ms", "< 1", read < 1)
+        figure = f"{write:.2f} ms - {fsync:.2f} ms = {write - fsync:.2f} ms"
+        report("SDK write, less a plain write with fsync", figure, "< 1", write - fsync < 1)
+
+        def start_among(suffix):
+            folder = Path(tempfile.mkdtemp(dir=self.user.home))
+            for number in range(10_000):
+                put(folder / f"d{number % 100}/{number}.{suffix}", f"value {number}")
+            self.spawn("git", "init", "-q", cwd=folder)
+            return (
+                lambda: self.spawn(PROGRAM, "down", cwd=folder),
+                lambda: self.spawn(PROGRAM, "run", "--", "true", cwd=folder),
+            )
+
+        plain, secret = medians(5, plain=start_among("txt"), secret=start_among("key"))
+        figure = f"{secret:.0f} ms - {plain:.0f} ms = {secret - plain:.0f} ms"
+        report("what 10,000 secrets add to a start", figure, "< 500", secret - plain < 500)
+
     def throughput(self):
         def through_pipe(*prefix):
             return lambda: self.spawn("sh", "-c", '"$@" | cat', "sh", *prefix, *GIGABYTE)
@@ -135,7 +171,7 @@ def main():
         user = User(Path(folder))
         bench = Bench(user)
         try:
-            for name in sys.argv[1:] or ("warm", "starts", "throughput", "files", "idle"):
+            for name in sys.argv[1:] or ("warm", "starts", "policy", "throughput", "files", "idle"):
                 getattr(bench, name)()
         finally:
             bench.box.close()

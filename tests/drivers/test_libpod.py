@@ -147,5 +147,5 @@ async def test_the_probe_stops_at_the_first_failure(tmp_path, monkeypatch, body,
 def test_an_image_without_a_digest_is_refused_with_the_way_to_pin_it(tmp_path, driver, image):
     file = put(tmp_path / "c.toml", f'driver = "{driver}"\ndrivers.{driver}.image = "{image}"')
     with pytest.raises(RealmError, match="SCHEMA_INVALID") as error:
-        select(load([file]))
+        select(load({file: file.read_bytes()}))
     assert "podman image inspect" in error.value.fix

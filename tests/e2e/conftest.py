@@ -1,5 +1,5 @@
 import pytest
-from user import User
+from user import GIT_CONFIG, User
 
 
 @pytest.fixture
@@ -7,6 +7,14 @@ def user(tmp_path):
     user = User(tmp_path)
     yield user
     assert "Traceback" not in user.leave()
+
+
+@pytest.fixture
+def repo(user):
+    """The project, as a git repository with one commit."""
+    (user.home / ".gitconfig").write_text(GIT_CONFIG)
+    user.outside("git init -q; echo one >README; git add -A; git commit -qm first")
+    return user.project
 
 
 @pytest.fixture

@@ -22,11 +22,11 @@ def titles(user):
 def test_a_deleted_tree_and_a_hard_reset_come_back(user):
     put(user.home / ".gitconfig", "[user]\nname = Test User\nemail = user@example.com\n")
     put(user.project / "src/main.py", "print(1)\n")
-    user.host("git init -q; git add .; git commit -qm one; echo wip >>src/main.py; echo x >.env")
+    user.host("git init -q; git add .; git commit -qm one; echo wip >>src/main.py; echo x >notes")
     before = snapshot(user.project)
     user.out("git reset -q --hard")
     user.out("ls")
-    user.realm("run", "--", "rm", "-rf", "src", ".env")
+    user.realm("run", "--", "rm", "-rf", "src", "notes")
     refused(user.realm("undo"), "CONFIRMATION_NEEDED", status=1)
     assert b"bring back  src/main.py" in user.realm("undo", "--dry-run").stdout
     assert os.listdir(user.project) == [".git"]

@@ -160,7 +160,9 @@ def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path)
 def test_deleting_a_nested_repositorys_git_does_not_widen_the_sandbox(user):
     (inner := user.project / "inner").joinpath(".git").mkdir(parents=True)
     (user.project / ".git").mkdir()
-    user.out("rm -r .git", cwd=inner)
+    assert user.sh("rm -r .git", cwd=inner).returncode != 0
+    # As a command can under a driver that cannot protect it.
+    (inner / ".git").rmdir()
     refused(user.sh("true", cwd=inner), "WORKSPACE_REFUSED")
     user.realm("-C", inner, "down")
     assert user.out("ls -A ..", cwd=inner) == ".git\ninner"

@@ -52,7 +52,7 @@ def test_an_exception_in_the_caller_ends_the_command_and_not_the_box(box):
     [
         ([], {}, "SCHEMA_INVALID"),
         ([""], {}, "SCHEMA_INVALID"),
-        ("ls -l", {}, "SCHEMA_INVALID"),
+        (b"ls -l", {}, "SCHEMA_INVALID"),
         (["echo", 1], {}, "SCHEMA_INVALID"),
         (["echo", "a\0b"], {}, "SCHEMA_INVALID"),
         (["echo", "\ud800"], {}, "SCHEMA_INVALID"),

@@ -8,6 +8,7 @@ from realm.history.ledger import Cause
 from realm.history.recorder import Recorder
 from realm.history.travel import Travel
 from realm.policy.settings import HistorySettings
+from realm.workspace.watcher import Watcher
 
 GIT_ENV = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -34,7 +35,9 @@ class Project:
         self.root, self.kept = folder / "project", folder / "kept"
         self.root.mkdir(exist_ok=True)
         self.settings = HistorySettings(**settings)
-        self.recorder = Recorder(str(self.root), self.kept, self.settings)
+        self.recorder = Recorder(
+            Watcher(str(self.root)), self.kept, self.settings, lambda *_: False
+        )
 
     def __enter__(self):
         return self
@@ -44,7 +47,9 @@ class Project:
 
     def restart(self):
         self.recorder.close()
-        self.recorder = Recorder(str(self.root), self.kept, self.settings)
+        self.recorder = Recorder(
+            Watcher(str(self.root)), self.kept, self.settings, lambda *_: False
+        )
 
     def use(self, **settings):
         self.settings = HistorySettings(**settings)

@@ -27,7 +27,7 @@ START = r"""
 @pytest.mark.parametrize("watched", [True, False])
 def test_undo_is_exact_and_can_itself_be_taken_back(project, script, watched):
     project.edit(START)
-    project.recorder.watcher.blind = not watched
+    project.recorder.watcher.source.blind = not watched
     before = project.snapshot()
     project.step(script)
     after = project.snapshot()

@@ -71,13 +71,13 @@ def test_git_and_a_later_callers_toolchain_work(user):
 def test_limits_hold_or_their_absence_must_be_accepted(user, podman):
     user.configure(
         f'driver = "libpod"\n[drivers.libpod]\nsocket = "{podman.socket}"\n'
-        "processes = 32\nmemory_mb = 128"
+        "[limits]\nprocesses = 32\nmemory_mb = 128"
     )
     if not podman.has_limits:
         assert "limits = false" in refused(user.sh("true"), "CAPABILITY_MISSING")
         return
     assert user.sh("python3 -c 'bytearray(300 << 20)[::4096] = b\"x\" * 76800'").returncode == 137
-    assert b"fork" in user.sh("for i in $(seq 60); do sleep 1 & done").stderr.lower()
+    assert b"limit of 32 processes" in user.sh("for i in $(seq 60); do sleep 1 & done").stderr
 
 
 @pytest.mark.parametrize(

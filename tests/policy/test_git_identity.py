@@ -12,13 +12,13 @@ def inside(workspace, folders, tmp_path):
     """The settings that real git reads from what the sandbox is given, and its ignore file."""
 
     def inside():
-        files = git_identity.files(str(workspace), {}, folders, Witness())
-        (tmp_path / "given").write_bytes(files["gitconfig"])
+        files = git_identity.read(str(workspace), {}, folders, Witness())
+        (tmp_path / "given").write_bytes(files.config)
         listed = subprocess.check_output(
             ["git", "config", "--file", tmp_path / "given", "--list"], env={"PATH": "/usr/bin:/bin"}
         )
         values = dict(line.split("=", 1) for line in listed.decode().splitlines())
-        return values, files["gitignore"]
+        return values, files.ignored
 
     return inside
 

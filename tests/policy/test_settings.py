@@ -4,8 +4,12 @@ import pytest
 from scaffolding import put
 
 from realm.kernel.errors import RealmError
+from realm.policy import settings
 from realm.policy.selection import select
-from realm.policy.settings import load
+
+
+def load(paths):
+    return settings.load({path: settings.read(path) for path in paths})
 
 
 def refusal(tmp_path, data):

@@ -1,0 +1,1 @@
+"""The audit log: hash-chained JSON lines, one log for each workspace."""

@@ -1,0 +1,51 @@
+"""Reads a workspace's log. It needs no daemon."""
+
+import itertools
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from realm.audit import chain
+
+Record = dict[str, Any]
+_POLL_SECONDS = 0.2
+
+
+def newest_first(folder: Path, event: str | None = None) -> Iterator[Record]:
+    mark = f'"event":"{event}"'.encode() if event else b""
+    for file in reversed(chain.files(folder)):
+        with suppress(FileNotFoundError):
+            for line in itertools.islice(chain.backwards(file), 1, None):
+                if mark in line and chain.link_of(line):
+                    yield json.loads(line)
+
+
+def latest(folder: Path, limit: int) -> list[Record]:
+    return list(itertools.islice(newest_first(folder), limit))[::-1]
+
+
+def follow(folder: Path, limit: int) -> Iterator[Record]:
+    records = latest(folder, max(limit, 1))
+    yield from records[-limit:] if limit else ()
+    seen = records[-1]["seq"] if records else 0
+    while True:
+        time.sleep(_POLL_SECONDS)
+        new = []
+        for record in newest_first(folder):
+            if record["seq"] <= seen:
+                break
+            new.append(record)
+        seen = new[0]["seq"] if new else seen
+        yield from reversed(new)
+
+
+def denials(folder: Path, limit: int) -> list[Record]:
+    """The latest of each, oldest first, with how often it came among the last thousand."""
+    found: dict[tuple[str, str], Record] = {}
+    for record in itertools.islice(newest_first(folder, "denial"), 1000):
+        fields = {name: record[name] for name in ("at", "code", "reason", "fix")}
+        found.setdefault((record["code"], record["reason"]), fields | {"count": 0})["count"] += 1
+    return list(found.values())[:limit][::-1]

@@ -1,0 +1,60 @@
+"""Tells jobs when their sandbox hits a limit, and ends the one that takes all the processes."""
+
+from typing import cast
+
+import trio
+
+from realm.audit.writer import Audit
+from realm.daemon.jobs import Jobs
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.ports import Metered, Sandbox
+
+_POLL_SECONDS = 0.2
+_REASONS = {
+    "memory_mb": "the sandbox reached its memory limit of {:.0f} MB, and Linux killed a process",
+    "processes": "the sandbox reached its limit of {:.0f} processes and threads",
+}
+
+
+class Limiter:
+    """For one sandbox."""
+
+    def __init__(self, sandbox: Sandbox, jobs: Jobs, audit: Audit, tasks: trio.Nursery) -> None:
+        self.sandbox = sandbox
+        self._meter = cast(Metered, sandbox) if isinstance(sandbox, Metered) else None
+        self._jobs = jobs
+        self._audit = audit
+        self._tasks = tasks
+        self._counts: dict[str, int] = {}
+        self._polling = False
+
+    def check(self) -> list[str]:
+        """The limits that were hit since the last check."""
+        counts = dict(self._meter.breaches()) if self._meter else {}
+        hit = [limit for limit, count in counts.items() if count > self._counts.get(limit, 0)]
+        self._counts |= counts
+        for limit in hit:
+            reason = _REASONS[limit].format(self.sandbox.limits.get(limit, 0))
+            error = RealmError(
+                errors.LIMIT_EXCEEDED, reason, f"to raise it, set {limit} under [limits]"
+            )
+            untold = [job for job in self._jobs.running.values() if limit not in job.breaches]
+            for job in untold:
+                job.breaches[limit] = error
+            if untold:
+                self._audit.deny(error)
+        return hit
+
+    def watch(self) -> None:
+        if self._meter and not self._polling:
+            self._polling = True
+            self._tasks.start_soon(self._poll, self._meter)
+
+    async def _poll(self, meter: Metered) -> None:
+        while self._jobs.running:
+            await trio.sleep(_POLL_SECONDS)
+            # Linux only refuses the next fork, and a fork bomb goes on trying.
+            if "processes" in self.check():
+                await meter.end_largest()
+        self._polling = False

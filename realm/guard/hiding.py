@@ -1,0 +1,202 @@
+"""Decides which files are hidden: those named as secrets, unless commands know their bytes."""
+
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from realm.guard.census import Census, walk
+from realm.guard.forest import Forest
+from realm.guard.memory import Memory
+from realm.kernel import errors
+from realm.kernel.atomic import digest
+from realm.kernel.errors import RealmError
+from realm.policy import patterns, secrets
+from realm.policy.rules import Rules
+from realm.policy.workspaces import trace
+
+MAX_HIDDEN = 50_000
+#: Inode, size and mtime. No command can change them while the file is hidden.
+Identity = tuple[int, int, int]
+
+
+def identity_of(found: os.stat_result) -> Identity:
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def digest_of(data: bytes) -> str:
+    """git may have changed the line endings."""
+    return digest(data.replace(b"\r\n", b"\n"))[:32]
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+@dataclass
+class Suspect:
+    found: os.stat_result
+    #: The inode of its folder.
+    folder: int
+    #: Of its contents, once they have been read. "" if they cannot be.
+    digest: str | None = None
+    crlf: bool = False
+    public: bool = False
+
+
+class Hiding:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self.known = set(memory.known)
+        self.hidden: dict[str, Suspect] = {}
+        self.visible: dict[str, Suspect] = {}
+        self.identities: set[Identity] = {(a, b, c) for a, b, c in memory.hidden.values()}
+        #: Paths of any name that have turned out to hold a hidden file.
+        self.aliases: set[str] = set()
+        #: The symlinks and targets that the outcome depends on.
+        self.consulted: set[str] = set()
+        #: Whether `search` is due.
+        self.unsearched = False
+        self._searched: set[tuple[int, int]] = set()
+
+    def survey(self, forest: Forest, census: Census, written: set[str]) -> None:
+        rules, memory = census.rules, self._memory
+        remembered = {
+            entry[0]: (path, entry) for path, entry in [*memory.lost, *memory.hidden.items()]
+        }
+
+        def was_hidden(path: str, found: os.stat_result) -> bool:
+            before, entry = remembered.get(found.st_ino, ("", ()))
+            return tuple(entry) == identity_of(found) or _name(before) == _name(path)
+
+        suspects, templates = {}, []
+        earlier = self.hidden | self.visible
+        named = self._named(forest, census)
+        for path in sorted(named | census.found | memory.hidden.keys() | self.aliases):
+            if not (found := forest.lstat(path)):
+                census.found.discard(path)
+            elif not stat.S_ISREG(found.st_mode):
+                continue
+            elif path in named or was_hidden(path, found):
+                one = earlier.get(path)
+                if not one or path in written or _stamp(one.found) != _stamp(found):
+                    one = Suspect(found, 0)
+                one.folder = forest.parent_inode(path)
+                suspects[path] = one
+            elif secrets.is_template(_name(path)):
+                templates.append((path, found))
+        if len(suspects) > MAX_HIDDEN:
+            reason = f"the workspace has over {MAX_HIDDEN:,} files that look like secrets"
+            fix = "expose those that are not, with `realm allow --file FOLDER`"
+            if sum(not rules.is_exposed(path) for path in suspects) > MAX_HIDDEN:
+                raise RealmError(errors.LIMIT_EXCEEDED, reason, fix)
+        self._learn_templates(forest, templates, suspects)
+        # A command could move a hidden file's folder to a path that was exposed for another.
+        fresh = patterns.compiled(set(rules.expose) - set(memory.expose), beneath=True)
+        hidden: dict[str, Suspect] = {}
+        visible: dict[str, Suspect] = {}
+        for path, one in suspects.items():
+            if was_hidden(path, one.found):
+                exposed = bool(fresh and fresh.match(rules.relative(path)))
+            else:
+                # An editor empties a file before it writes it, so that uncovers none.
+                exposed = rules.is_exposed(path) or not (one.found.st_size or path in self.hidden)
+            (visible if exposed or self._is_known(forest, path, one) else hidden)[path] = one
+        self._settle(hidden, visible, suspects, remembered.values())
+        memory.expose = list(rules.expose)
+
+    def _named(self, forest: Forest, census: Census) -> set[str]:
+        """The paths with a secret's name, and the files that symlinks of such a name lead to."""
+        rules = census.rules
+        named, self.consulted = set(filter(rules.is_secret, census.found)), set()
+        for path in list(named):
+            if os.path.islink(path) and not rules.is_exposed(path):
+                links, real = trace(path)
+                if rules.holds(real) and not secrets.is_template(_name(real)):
+                    census.watch_way_to(forest, real)
+                    self.consulted.update([*links, real])
+                    named.add(real)
+        return named
+
+    def _learn_templates(
+        self,
+        forest: Forest,
+        templates: list[tuple[str, os.stat_result]],
+        suspects: dict[str, Suspect],
+    ) -> None:
+        sizes = {one.found.st_size for one in suspects.values()}
+        inodes = {one.found.st_ino for one in suspects.values()}
+        for path, found in templates:
+            if found.st_size in sizes and found.st_ino not in inodes:
+                if data := forest.read(path, inode=found.st_ino):
+                    self.known.add(digest_of(data))
+            elif found.st_ino in inodes:
+                self.aliases.add(path)
+
+    def _is_known(self, forest: Forest, path: str, one: Suspect) -> bool:
+        if one.digest is None:
+            data = forest.read(path, inode=one.found.st_ino)
+            one.digest, one.crlf = digest_of(data) if data else "", b"\r\n" in (data or b"")
+            one.public = secrets.is_public(_name(path), data or b"")
+        return one.public or one.digest in self.known
+
+    def _settle(
+        self,
+        hidden: dict[str, Suspect],
+        visible: dict[str, Suspect],
+        suspects: dict[str, Suspect],
+        remembered: Iterable[tuple[str, list[int]]],
+    ) -> None:
+        present = {one.found.st_ino for one in suspects.values()}
+        self._memory.lost = [[path, entry] for path, entry in remembered if entry[0] not in present]
+        self.aliases &= hidden.keys()
+        self._publish(hidden, visible)
+        self.unsearched = not self._wanted() <= self._searched
+
+    def _publish(self, hidden: dict[str, Suspect], visible: dict[str, Suspect]) -> None:
+        """History reads these from its own thread, so each is replaced whole."""
+        self.identities = {identity_of(one.found) for one in hidden.values()}
+        self.hidden, self.visible = hidden, visible
+        self._memory.hidden = {path: list(identity_of(one.found)) for path, one in hidden.items()}
+        self._memory.known = sorted(self.known & {one.digest for one in visible.values()})
+
+    def learn(self, committed: Iterable[bytes]) -> None:
+        """Take in contents that a command can read from git."""
+        self.known.update(map(digest_of, filter(None, committed)))
+        known = {path: one for path, one in self.hidden.items() if one.digest in self.known}
+        self._publish(
+            {p: one for p, one in self.hidden.items() if p not in known}, self.visible | known
+        )
+
+    def _wanted(self) -> set[tuple[int, int]]:
+        """The files that may be somewhere that the census does not look."""
+        linked = (one.found for one in self.hidden.values() if one.found.st_nlink > 1)
+        lost = {(entry[0], 0) for _, entry in self._memory.lost}
+        return lost | {(found.st_ino, found.st_ctime_ns) for found in linked}
+
+    def search(self, forest: Forest, rules: Rules, *, quiet: bool) -> None:
+        """Look everywhere for hard links, and for files whose folder has been moved.
+
+        Only when it is `quiet` can no command have moved one out of the search's way.
+        """
+        self._searched = self._wanted()
+        inodes = {inode for inode, _ in self._searched}
+        entries = walk(forest, rules.workspace, lambda *_: True)
+        found = {path: entry.inode() for path, entry in entries if entry.inode() in inodes}
+        self.aliases.update(found)
+        if quiet:
+            self._memory.lost = [
+                [path, entry]
+                for path, entry in self._memory.lost
+                for now, inode in found.items()
+                if inode == entry[0] and (_name(now) == _name(path) or _is(forest, now, entry))
+            ]
+
+
+def _is(forest: Forest, path: str, entry: list[int]) -> bool:
+    found = forest.lstat(path)
+    return found is not None and list(identity_of(found)) == entry
+
+
+def _stamp(found: os.stat_result) -> tuple[Identity, int]:
+    return identity_of(found), found.st_ctime_ns

@@ -1,0 +1,308 @@
+"""Keeps one workspace's covers up with its files. It blocks, and takes one caller at a time."""
+
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from realm.folders import make_private
+from realm.guard.census import Census
+from realm.guard.forest import Forest
+from realm.guard.hiding import Hiding, identity_of
+from realm.guard.launchers import Launchers
+from realm.guard.masks import InGit, Masks, tree_of
+from realm.guard.memory import Memory
+from realm.guard.mirrors import Mirrors
+from realm.guard.repositories import Repositories
+from realm.kernel.errors import RealmError
+from realm.policy.rules import Rules
+from realm.policy.settings import PROJECT_FILE
+from realm.ports import Cover
+from realm.workspace.tree import ancestors
+from realm.workspace.watcher import OPENED, Hints, Watcher
+
+#: How long a running command's new repository or settings are left alone.
+PATIENCE_SECONDS = 2
+_GLANCE_PATHS = 64
+
+
+@dataclass(frozen=True)
+class Moment:
+    #: Whether a command has run since the last pass, and whether one runs now.
+    suspect: bool
+    busy: bool
+    #: Whether this pass comes in the middle of a command, and nobody waits for it.
+    patient: bool = False
+
+
+class Keeper:
+    def __init__(self, watcher: Watcher, kept: Path, rules: Rules) -> None:
+        make_private(kept / "git")
+        self._file = kept / "guard.json"
+        remembered = Memory.load(self._file, root := os.stat(rules.workspace).st_ino)
+        #: With nothing remembered, all that is there is the user's.
+        self._is_first = remembered is None
+        self._memory = remembered or Memory(root)
+        self._saved = replace(self._memory)
+        self._masks = Masks(kept / "etc")
+        self._mirrors = Mirrors(kept / "git")
+        self._listener = watcher.listen(outside=True)
+        self._census = Census(rules, self._listener)
+        self._hints = Hints()
+        self._sensitive: set[str] = set()
+        self._in_git: dict[str, InGit] = {}
+        self._unignorable: set[str] = set()
+        self._trees: dict[str, str] = {}
+        self._protections: list[Cover] = []
+        self._applied: dict[tuple[int, str], tuple[Cover, object]] = {}
+        self._touched: set[str] = set()
+        self._first_seen: dict[str, float] = {}
+        self._wanted = dict(self._applied)
+        self._told: dict[str, object] = dict.fromkeys(self._memory.hidden, "hidden")
+        self.hiding = Hiding(self._memory)
+        #: What no file operation may write, and git's config files.
+        self.reserved: set[str] = set()
+        self.protected_places: set[tuple[int, str]] = set()
+        self.configs: dict[str, str] = {}
+        #: Whether a pass is due though nothing changed, and whether one is for what was left alone.
+        self.due = True
+        self.waiting = False
+        #: The hidden files whose masks commands have opened, until someone takes them.
+        self.opened: set[str] = set()
+        self.newly_hidden: list[str] = []
+        self.notices: list[str] = []
+        self.denials: list[RealmError] = []
+
+    def close(self) -> None:
+        self._listener.close()
+
+    @property
+    def rules(self) -> Rules:
+        return self._census.rules
+
+    @property
+    def protected(self) -> list[str]:
+        return [cover.path for cover in self._protections if cover.kind in ("protect", "mask")]
+
+    def use(self, rules: Rules) -> None:
+        if rules is not self.rules and rules != self.rules:
+            self._hints.everything |= (rules.hide, rules.roots) != (
+                self.rules.hide,
+                self.rules.roots,
+            )
+            self._census.rules, self.due = rules, True
+
+    def is_hidden(self, path: str, *identity: int) -> bool:
+        """For any thread. A file that the last pass did not see goes by its name."""
+        if identity in self.hiding.identities:
+            return True
+        if not self.rules.is_secret(path := f"{self.rules.workspace}/{path}"):
+            return False
+        seen = self.hiding.visible.get(path)
+        return not seen or identity_of(seen.found) != identity
+
+    def is_tracked(self, path: str) -> bool:
+        return self._in_git.get(path, InGit()).staged is not None
+
+    def glance(self) -> bool:
+        """Whether a pass is needed. Quick enough for the event loop."""
+        if self._listener.drain():
+            hints = self._take()
+            many = hints.everything or hints.folders or len(hints.paths) > _GLANCE_PATHS
+            if many or any(map(self._matters, hints.paths)):
+                self._hints.add(hints)
+        return self.due or bool(self._hints)
+
+    def _take(self) -> Hints:
+        """The hints so far, with absolute paths."""
+        taken, root, masks = self._listener.take(), self.rules.workspace, f"{self._masks.folder}/"
+        for path in [path for path in taken.paths if path.startswith(masks)]:
+            taken.paths.remove(path)
+            if owner := self._masks.owners.get(path.removeprefix(masks)):
+                self.opened.add(owner)
+        parts = taken.paths, taken.written, taken.folders
+        return Hints(
+            taken.everything, *({os.path.join(root, path) for path in one} for one in parts)
+        )
+
+    def _matters(self, path: str) -> bool:
+        name = path.rpartition("/")[2]
+        if path in self._sensitive or (name == ".gitignore" and self._in_git):
+            return True
+        if self.hiding.identities and self._is_alias(path):
+            self.hiding.aliases.add(path)
+            return True
+        census = self._census
+        if (
+            not census.is_wanted(path, name)
+            or not self.rules.holds(path)
+            or census.is_skipped(path)
+        ):
+            return False
+        census.found.add(path)
+        return True
+
+    def _is_alias(self, path: str) -> bool:
+        try:
+            return identity_of(os.lstat(path)) in self.hiding.identities
+        except OSError:
+            return False
+
+    def inspect(self, moment: Moment) -> dict[str, list[str]] | None:
+        """Take in what changed. Gives the paths to ask git about, or None if nothing matters."""
+        self._hints.add(self._take())
+        hints, self._hints = self._hints, Hints()
+        due, self.due = self.due, True
+        try:
+            with Forest([*self.rules.roots, str(self._mirrors.folder)]) as forest:
+                if not self._take_in(forest, hints) and not due:
+                    self.due = False
+                    return None
+                if self.hiding.unsearched:
+                    self.hiding.search(forest, self.rules, quiet=not moment.busy)
+                self.hiding.survey(forest, self._census, hints.written)
+                self._guard_launchers(forest, moment)
+        except BaseException:
+            self._hints.add(hints)
+            raise
+        questions: dict[str, list[str]] = {}
+        self._in_git = {p: one for p, one in self._in_git.items() if p in self.hiding.hidden}
+        for path in self.hiding.hidden.keys() - self._in_git.keys():
+            if tree := tree_of(path, self._trees):
+                questions.setdefault(tree, []).append(path)
+        return questions
+
+    def _take_in(self, forest: Forest, hints: Hints) -> bool:
+        if hints.everything:
+            for folder, more in ((self._mirrors.folder, ()), (self._masks.folder, (OPENED,))):
+                fd = os.open(folder, os.O_PATH)
+                self._listener.watch(fd, str(folder), *more)
+                os.close(fd)
+            self._applied = {key: (cover, None) for key, (cover, _) in self._applied.items()}
+        tops = self.rules.roots if hints.everything else hints.folders
+        walked = [
+            self._census.add_tree(forest, top)
+            for top in tops
+            if hints.everything
+            or (hints.folders.isdisjoint(ancestors(top)) and not self._census.is_skipped(top))
+        ]
+        mattering = set(filter(self._matters, hints.paths))
+        self._touched |= mattering
+        if hints.everything or any(p.endswith(("/index", "/.gitignore")) for p in mattering):
+            self._in_git.clear()
+        return hints.everything or any(walked) or bool(mattering)
+
+    def _guard_launchers(self, forest: Forest, moment: Moment) -> None:
+        rules, memory, seen, now = self.rules, self._memory, {}, time.monotonic()
+
+        def may_wait(path: str) -> bool:
+            seen[path] = self._first_seen.get(path, now)
+            waits = moment.patient and now - seen[path] < PATIENCE_SECONDS
+            self.waiting |= waits
+            return waits
+
+        self.waiting = False
+        suspect = moment.suspect and not self._is_first
+        guard = Launchers(forest, self._census, memory, suspect, may_wait)
+        git = Repositories(guard, self._census, memory)
+        git.run()
+        guard.tool_settings(git.clones)
+        for path in (*rules.read_only, f"{rules.workspace}/{PROJECT_FILE}"):
+            if guard.look(path):
+                guard.entry(path, adopt=True)
+        guard.reserved.update(rules.read_only)
+        self._protections = [self._mirrored(forest, cover, git) for cover in guard.in_order()]
+        self.protected_places = {
+            _place(c) for c in self._protections if c.kind in ("protect", "mask")
+        }
+        memory.trusted, memory.born = sorted(guard.trusted), sorted(git.born)
+        memory.followed = sorted(guard.followed)
+        self._is_first, self._first_seen = False, seen
+        self.reserved, self.configs, self._trees = guard.reserved, git.configs, git.work_trees
+        self.denials += guard.denials + self._mirrors.denials
+        self.notices += self._mirrors.notices
+        self._mirrors.denials, self._mirrors.notices = [], []
+        hiding = self.hiding
+        paths = {
+            *self._mirrors.paths(),
+            *guard.consulted,
+            *hiding.consulted,
+            *hiding.hidden,
+            *hiding.visible,
+        }
+        parents = {path.rpartition("/")[0] for path in paths}
+        self._sensitive = paths | parents | {up for path in parents for up in ancestors(path)}
+
+    def _mirrored(self, forest: Forest, cover: Cover, git: Repositories) -> Cover:
+        if (
+            cover.path not in git.configs
+            or not self.rules.enforced
+            or forest.read(cover.path) is None
+        ):
+            return cover
+        name = f"{cover.folder}-{cover.path.rpartition('/')[2][:100]}"
+        self._mirrors.sync(forest, cover.path, name, git.configs[cover.path], self.rules)
+        return replace(cover, kind="mask", source=self._masks.for_config(name))
+
+    def conclude(self, answers: dict[str, InGit], moment: Moment) -> list[Cover]:
+        """The covers that the sandbox may lack. Call `applied` once it has them."""
+        hiding = self.hiding
+        self._in_git |= answers
+        for path in {p for p, one in answers.items() if one.unignorable} - self._unignorable:
+            self._unignorable.add(path)
+            self.notices.append(
+                f"{self.rules.relative(path)} is hidden, but a .gitignore line with ! would add "
+                "it, so `git add -A` fails inside; ignore it there, or use `realm allow --file`"
+            )
+        hiding.learn(one.staged or b"" for one in answers.values())
+        if self._memory != self._saved:
+            self._memory.save(self._file)
+            self._saved = replace(self._memory)
+        self._tell_others(moment)
+        self._masks.ignore(self.rules, list(hiding.hidden), list(hiding.visible), self._trees)
+        wanted: list[tuple[Cover, object]] = [(cover, "") for cover in self._protections]
+        for number, (path, one) in enumerate(hiding.hidden.items() if self.rules.enforced else ()):
+            mask = self._masks.for_secret(path, one, self._in_git.get(path, InGit()), number)
+            wanted.append((Cover("mask", path, one.folder, mask), one.found.st_ctime_ns))
+        wanted += [(Cover("lift", path, one.folder), "") for path, one in hiding.visible.items()]
+        self._wanted = {_place(cover): (cover, stamp) for cover, stamp in wanted}
+        return [
+            cover
+            for place, (cover, stamp) in self._wanted.items()
+            if self._lacks(place, cover, stamp)
+        ]
+
+    def _lacks(self, place: tuple[int, str], cover: Cover, stamp: object) -> bool:
+        if cover.kind == "lift":
+            return place in self._applied and self._applied[place][0].kind != "lift"
+        return self._applied.get(place) != (cover, stamp) or cover.path in self._touched
+
+    def applied(self, missed: list[str]) -> None:
+        gone = set(missed)
+        self._applied |= {
+            place: one for place, one in self._wanted.items() if one[0].path not in gone
+        }
+        self._touched = gone
+        # A remote that was carried back may lead to hooks.
+        self.due = bool(missed) or self.hiding.unsearched or self._mirrors.carried_back
+        self._mirrors.carried_back = False
+
+    def forget_covers(self) -> None:
+        """For a new sandbox."""
+        self._applied, self._in_git, self.due = {}, {}, True
+
+    def _tell_others(self, moment: Moment) -> None:
+        """History leaves out what is hidden, so it must hear of each change of verdict."""
+        hiding, relative = self.hiding, self.rules.relative
+        now: dict[str, object] = {p: identity_of(one.found) for p, one in hiding.visible.items()}
+        now |= dict.fromkeys(hiding.hidden, "hidden")
+        changed = [path for path in now | self._told if now.get(path) != self._told.get(path)]
+        for listener in self._listener.source.listeners:
+            if listener is not self._listener:
+                listener.give(Hints(paths={relative(p) for p in changed if relative(p) != p}))
+        self.newly_hidden += [path for path in changed if path in hiding.hidden and moment.suspect]
+        self._told = now
+
+
+def _place(cover: Cover) -> tuple[int, str]:
+    return cover.folder, cover.path.rpartition("/")[2]

@@ -1,0 +1,147 @@
+"""Reads, writes and lists beneath a workspace, while commands may be changing it."""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from realm.folders import within
+from realm.kernel import errors
+from realm.kernel.errors import Code, RealmError
+from realm.workspace.tree import Tree, ancestors
+
+FILE_NOT_FOUND = Code("FILE_NOT_FOUND")
+FILE_UNUSABLE = Code("FILE_UNUSABLE")
+_MAX_LINKS = 40
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
+
+
+def kind_of(found: os.stat_result) -> str:
+    return _KINDS.get(stat.S_IFMT(found.st_mode), "special file")
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError) as error:
+        reason = f"there is no {path}: {error.strerror}"
+        raise RealmError(FILE_NOT_FOUND, reason, "check the path with `realm ls`") from None
+    except OSError as error:
+        if error.errno in errors.OUT_OF_RESOURCES:
+            raise errors.from_os_error(error, f"use {path}") from None
+        reason = f"cannot use {path}: {error.strerror}"
+        raise RealmError(FILE_UNUSABLE, reason, "check its name and its permissions") from None
+
+
+def resolve(tree: Tree, root: str, given: str) -> str:
+    """The relative path with no symlink in it. `tree` refuses any that appears afterwards."""
+
+    def names_in(path: str) -> list[str]:
+        if path.startswith("/"):
+            if not within(path, root):
+                # It may go through a symlink to the workspace.
+                path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+            if not within(path, root):
+                raise escape
+            done.clear()
+            path = path[len(root) :]
+        return [name for name in path.split("/") if name not in ("", ".")]
+
+    reason = f"{given} leads out of the workspace {root}"
+    escape = RealmError(errors.PATH_ESCAPE, reason, "name a path in the workspace")
+    done: list[str] = []
+    pending, links = names_in(given), 0
+    while pending:
+        if (name := pending.pop(0)) == "..":
+            if not done:
+                raise escape
+            done.pop()
+            continue
+        try:
+            text = os.readlink(name, dir_fd=tree.folder("/".join(done)))
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOENT):
+                raise
+            done.append(name)
+            continue
+        if (links := links + 1) > _MAX_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        pending = names_in(text) + pending
+    return "/".join(done)
+
+
+def require_file(path: str, found: os.stat_result) -> None:
+    if not stat.S_ISREG(found.st_mode):
+        reason = f"{path or 'the workspace'} is a {kind_of(found)}, not a file"
+        raise RealmError(FILE_UNUSABLE, reason, "name a regular file")
+
+
+@contextmanager
+def opened(tree: Tree, path: str) -> Iterator[tuple[int, os.stat_result]]:
+    """Looked at before it is opened: opening a FIFO or a device is an act of its own."""
+    folder, name = tree.at(path)
+    place = os.open(name or ".", os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        require_file(path, found := os.fstat(place))
+        fd = os.open(f"/proc/self/fd/{place}", os.O_RDONLY | os.O_NONBLOCK)
+    finally:
+        os.close(place)
+    try:
+        yield fd, found
+    finally:
+        os.close(fd)
+
+
+def make_parents(tree: Tree, path: str, umask: int) -> None:
+    for parent in reversed(ancestors(path)):
+        folder, name = tree.at(parent)
+        with suppress(FileExistsError):
+            os.mkdir(name, dir_fd=folder)
+            os.fchmod(tree.folder(parent), 0o777 & ~umask)
+
+
+def replace(tree: Tree, path: str, data: bytes, old: os.stat_result | None, umask: int) -> None:
+    """Put `data` at `path`, unless that is no longer the file `old`.
+
+    The new file has no name until it is whole, where the file system can do that.
+    """
+    folder, name = tree.at(path)
+    temporary = f".realm-writing-{secrets.token_hex(8)}"
+    try:
+        fd, named = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o600, dir_fd=folder), False
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):
+            raise
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        fd, named = os.open(temporary, flags, 0o600, dir_fd=folder), True
+    try:
+        with open(fd, "wb") as file:
+            file.write(data)
+            file.flush()
+            if old and os.geteuid() == 0:
+                os.fchown(fd, old.st_uid, old.st_gid)
+            os.fchmod(fd, old.st_mode & 0o777 if old else 0o666 & ~umask)
+            os.fsync(fd)
+            if _version(tree.lstat(path)) != _version(old):
+                reason = f"{path} changed while it was being written"
+                raise RealmError(errors.LOCK_CONFLICT, reason, "read it again, and try again")
+            if not named:
+                os.link(f"/proc/self/fd/{fd}", temporary, dst_dir_fd=folder)
+                named = True
+        try:
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError as error:
+            reason = f"cannot replace {path} in one step, so it is as it was: {error.strerror}"
+            raise RealmError(errors.WRITE_NOT_ATOMIC, reason, "try again") from None
+        named = False
+    finally:
+        if named:
+            with suppress(OSError):
+                os.unlink(temporary, dir_fd=folder)
+
+
+def _version(found: os.stat_result | None) -> tuple[int, int, int] | None:
+    return found and (found.st_ino, found.st_size, found.st_ctime_ns)

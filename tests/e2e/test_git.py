@@ -1,0 +1,221 @@
+"""git works inside, and nothing done inside makes the host's git, or an editor, run anything."""
+
+import os
+import signal
+
+import pytest
+from scaffolding import eventually, put, script
+from user import GIT_CONFIG, Nap
+
+PAYLOAD = 'evil() { mkdir -p "$(dirname "$1")"; printf "#!/bin/sh\\ntouch %s\\n" "$PROOF" >"$1"; chmod +x "$1"; }; '  # noqa: E501
+MONITOR = 'git config -f "$1" core.fsmonitor "touch $PROOF; false"'
+PRELUDE = f"{PAYLOAD} monitor() {{ {MONITOR}; }}; "
+USE_GIT = """
+for folder in . $(find . -type d -not -path '*/.git/*'); do (cd $folder; git status; git commit --allow-empty -m x)
+done; git push -q origin HEAD; true
+"""  # noqa: E501
+
+ATTACKS = {
+    "hook": ("", "evil .git/hooks/pre-commit"),
+    "hooks folder swapped": ("", "mv .git/hooks .git/h; evil .git/hooks/pre-commit"),
+    "no hooks folder yet": ("rm -r .git/hooks", "evil .git/hooks/pre-commit"),
+    "config": ("", "monitor .git/config"),
+    "config replaced": ("", "cp .git/config c; monitor c; mv c .git/config"),
+    "git folder swapped": ("", "cp -rL .git g; monitor g/config; mv .git old && mv g .git"),
+    "commondir": ("", "cp -rL .git g; monitor g/config; echo ../g >.git/commondir"),
+    "hooksPath": ("mkdir h; git config core.hooksPath h", "evil h/pre-commit"),
+    "hooksPath, absent": ("git config core.hooksPath a/h", "evil a/h/pre-commit"),
+    "hooksPath, parent moved": (
+        "mkdir -p a/h; git config core.hooksPath a/h",
+        "mv a b; evil a/h/pre-commit",
+    ),
+    "hooksPath, symlinked": ("git config core.hooksPath a/h", "evil b/h/pre-commit; ln -s b a"),
+    "global hooksPath": ("git config --global core.hooksPath h", "evil h/pre-commit"),
+    "symlinked hook": (
+        "echo true >s; chmod +x s; ln -s ../../s .git/hooks/pre-commit",
+        "rm s; evil s",
+    ),
+    "include": ("touch shared; git config include.path ../shared", "monitor shared"),
+    "include, absent": ("git config includeIf.gitdir:/.path ../shared", "monitor shared"),
+    "worktree config": (
+        "git config extensions.worktreeConfig true",
+        "monitor .git/config.worktree",
+    ),
+    "nested": ("git init -q n", "evil n/.git/hooks/pre-commit; monitor n/.git/config"),
+    "nested, new": ("", "git init -q n; evil n/.git/hooks/pre-commit; monitor n/.git/config"),
+    "nested, locked": ("", "git init -q n; monitor n/.git/config; chmod 111 n/.git n"),
+    "nested, in the sandbox's home": (
+        "",
+        'git init -q ~/r; monitor ~/r/.git/config; mkdir n; echo "gitdir: $KEPT/r/.git" >n/.git',
+    ),
+    "submodule among dependencies": (
+        "",
+        "git init -q node_modules/n; git -C node_modules/n commit -q --allow-empty -m x; "
+        "git add node_modules/n; monitor node_modules/n/.git/config",
+    ),
+    "embedded bare": (
+        "",
+        "git init -q --bare b; git -C b config core.bare false; git -C b config core.worktree .; "
+        "monitor b/config",
+    ),
+    "remote with hooks": (
+        "",
+        "git init -q --bare node_modules/r; git remote add origin node_modules/r; "
+        "evil node_modules/r/hooks/pre-receive",
+    ),
+    "remote in the sandbox's home": (
+        "",
+        "git init -q --bare ~/r; evil ~/r/hooks/pre-receive; git remote add origin $KEPT/r",
+    ),
+    "remote command": (
+        "git init -q --bare ../r; git remote add origin ../r",
+        'git config remote.origin.receivepack "touch $PROOF; git-receive-pack"',
+    ),
+    "no repository yet": (
+        "rm -rf .git",
+        "git init -q; evil .git/hooks/pre-commit; monitor .git/config",
+    ),
+}
+
+
+def attack(user, text):
+    (home,) = user.state.glob("workspaces/*/home")
+    variables = f"PROOF={user.folder}/proof; KEPT={home}; "
+    return variables + PRELUDE + text
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_nothing_done_inside_runs_on_the_host(user, repo, name):
+    set_up, text = ATTACKS[name]
+    user.outside(set_up)
+    user.realm("up")
+    user.sh(attack(user, text))
+    user.host(f"chmod -R u+rwx .; {USE_GIT}")
+    assert not (user.folder / "proof").exists()
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_each_of_those_would_run_without_realm(user, repo, name):
+    set_up, text = ATTACKS[name]
+    user.outside(set_up)
+    user.host(f"PROOF={user.folder}/proof; KEPT=~; {PRELUDE} {text}")
+    user.host(f"chmod -R u+rwx .; {USE_GIT}")
+    assert (user.folder / "proof").exists()
+
+
+def test_what_a_crash_left_unchecked_is_made_harmless_by_the_next_start(user, repo):
+    pid = user.json("up")["daemon_pid"]
+    user.start("run", "--", "sh", "-c", f"echo {{}} >.mcp.json; {Nap()}")
+    eventually((repo / ".mcp.json").exists)
+    os.kill(pid, signal.SIGKILL)
+    assert b".mcp.json.realm-blocked" in user.sh("true").stderr
+
+
+def test_a_background_jobs_work_is_made_harmless_too(user, repo):
+    user.out(f"(sleep 0.3; echo {{}} >.mcp.json; {Nap()}) &")
+    eventually((repo / ".mcp.json.realm-blocked").exists)
+
+
+def test_tool_settings_are_protected_and_new_ones_are_moved_aside_with_a_notice(user):
+    put(user.project / ".claude/settings.json", "mine")
+    before = sorted(os.listdir(user.project))
+    user.sh("echo x >.claude/settings.json; mv .claude c; rm -rf .claude")
+    assert (user.project / ".claude/settings.json").read_text() == "mine"
+    assert sorted(os.listdir(user.project)) == before
+    done = user.sh("mkdir .vscode; echo x >.vscode/tasks.json; echo y >.claude/notes.md")
+    assert b".vscode/tasks.json appeared" in done.stderr
+    assert os.listdir(user.project / ".vscode") == ["tasks.json.realm-blocked"]
+    user.outside("mv .vscode/tasks.json.realm-blocked .vscode/tasks.json")
+    assert user.sh("echo z >.vscode/tasks.json").returncode != 0
+    user.realm("allow", "--file", ".vscode/tasks.json")
+    assert user.out("echo z >.vscode/tasks.json; cat .vscode/tasks.json") == "z"
+
+
+def test_what_the_host_replaces_is_protected_again(user, repo):
+    user.realm("up")
+    for number in range(3):
+        user.outside(f"git config a.b {number}; git config a.c 1; rm -r .git/hooks")
+        script(repo / ".git/hooks/pre-commit", "true")
+        assert user.out("git config a.b; git config core.pager evil") == str(number)
+        assert user.sh("echo evil >.git/hooks/pre-commit").returncode != 0
+        assert "evil" not in (repo / ".git/config").read_text()
+
+
+def test_everyday_git_works_and_tracking_is_carried_back(user, repo):
+    user.outside("echo '# a comment' >>.git/config")
+    done = user.sh(
+        """set -e; git init -q --bare /tmp/remote; git remote add origin /tmp/remote
+        git push -qu origin main main:topic; git checkout -q topic
+        echo 2 >two; git add -A; git commit -qm two; git checkout -q main
+        echo 3 >>README; git stash -q; git stash pop -q; git commit -qam three
+        git rebase -q main topic; git status --short"""
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    shown = "git config branch.topic.merge; git remote; git status -s; git log --format=%s"
+    assert user.outside(shown).split() == [
+        "refs/heads/topic", "origin", "two", "three", "first"
+    ]  # fmt: skip
+    user.out("git checkout -q main; git branch -D topic; git remote remove origin")
+    config = (repo / ".git/config").read_text()
+    assert ("# a comment" in config, "topic" in config, "origin" in config) == (True, False, False)
+
+
+def test_other_settings_count_inside_only_and_the_user_is_told(user, repo):
+    assert (
+        b"alias.x in .git/config counts only in this session"
+        in user.sh("git config alias.x '!echo hi'").stderr
+    )
+    assert user.out("git x") == "hi"
+    assert "alias" not in (repo / ".git/config").read_text()
+
+
+def test_credentials_in_the_config_do_not_get_in(user, repo):
+    user.outside(
+        "git remote add origin https://me:canary@example.com/r; git config http.extraHeader canary"
+    )
+    assert (
+        user.out(
+            "git config branch.main.remote origin; grep -Rs canary .git; git remote get-url origin"
+        )
+        == "https://example.com/r"
+    )
+    assert b"canary" not in user.realm("read", ".git/config").stdout
+    assert (repo / ".git/config").read_text().count("canary") == 2
+
+
+def test_a_repository_made_inside_works_and_can_be_removed_again(user, repo):
+    put(repo / ".vscode/settings.json", "{}")
+    user.outside("git add -A; git commit -qm editor")
+    for make in ("git clone -q . sub", "git worktree add -q sub"):
+        assert user.sh(make).stderr == b""
+        assert user.out("cd sub; git commit -q --allow-empty -m x; git status -s") == ""
+        user.realm("down")
+        user.out("rm -rf sub; git worktree prune")
+
+
+def test_git_init_gives_a_protected_repository(user):
+    (user.home / ".gitconfig").write_text(GIT_CONFIG)
+    assert user.sh("git init -q; touch a; git add a; git commit -qm a").stderr == b""
+    assert user.sh("touch .git/hooks/pre-commit").returncode != 0
+    user.out("git remote add origin git@example.com:a/b.git")
+    assert user.outside("git remote get-url origin") == "git@example.com:a/b.git"
+
+
+def test_a_linked_worktree_works_and_its_shared_folder_is_protected(user, repo):
+    user.outside("git worktree add -q ../linked")
+    linked = repo.parent / "linked"
+    user.out(
+        "set -e; touch a; git add -A; git commit -qm a; git init -q --bare /tmp/r; "
+        "git remote add origin /tmp/r; git push -qu origin linked",
+        cwd=linked,
+    )
+    assert user.outside("git config branch.linked.remote") == "origin"
+    shared = f"{repo}/.git"
+    text = f"evil {shared}/hooks/pre-commit; monitor {shared}/config; "
+    text += f"cp -rL {shared} g; monitor g/config"
+    user.sh(
+        attack(user, f"{text}; echo $PWD/g >{shared}/commondir; echo 'gitdir: g' >.git"), cwd=linked
+    )
+    for folder in (repo, linked):
+        user.host("git status; git commit --allow-empty -m x", cwd=folder)
+    assert not (user.folder / "proof").exists()
