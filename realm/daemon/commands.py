@@ -122,7 +122,7 @@ async def _attempt(call: Call, job: Job, command: Command) -> Exit:
         # Long enough for the kernel to see it, if the whole sandbox died.
         await trio.sleep(0.02)
         await call.place.admit(call.caller, "command")
-        await call.place.guarded(call.caller)
+        await call.place.guard(call.profile)
     raise AssertionError
 
 

@@ -123,7 +123,7 @@ async def _change(
 ) -> Result:
     """`make` gives the new contents. It gets a function that reads the old."""
     place, root, umask = call.place, call.place.path, call.caller.umask
-    keeper = await place.guarded(call.caller)
+    keeper = await place.guard(call.profile)
     with files.explained(params.path), Tree(root) as tree:
         path = files.resolve(tree, root, params.path)
 

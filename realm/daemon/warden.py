@@ -142,13 +142,15 @@ class Warden:
             questions = keeper.inspect(moment)
             if questions is None or (questions and sandbox):
                 return questions, None
-            return None, keeper.conclude({}, moment)
+            return None, keeper.conclude({} if sandbox else None, moment)
 
         questions, covers = await trio.to_thread.run_sync(work)
         if questions and sandbox:
             answers: dict[str, InGit] = {}
             for tree, paths in questions.items():
-                answers |= await ask_git.ask(sandbox, self.git_env, tree, paths)
+                answers |= await ask_git.ask(
+                    sandbox, self.git_env, tree, paths, tree in keeper.own_excludes
+                )
             covers = await trio.to_thread.run_sync(keeper.conclude, answers, moment)
         if covers is not None:
             missed = []

@@ -98,7 +98,7 @@ class Workspace:
         """Pass the gate, with the caller's policy in force. Also returns the gate's warning."""
         current = await self.policy(caller)
         if not current.rules.enforced:
-            await self._guard(current)
+            await self.guard(current)
         draw = partial(self._draw, caller, current) if caller.may_start else None
         admit = partial(self.session.admit, mutation, current.settings.mode, draw)
         if draw and self.session.machine.state is State.UNBOUND:
@@ -119,7 +119,7 @@ class Workspace:
         async def checkpoint() -> None:
             with suppress(RealmError):
                 # What counts as a secret is not certain until git inside has been asked.
-                if not (await self._guard(current)).hiding.hidden:
+                if not (await self.guard(current)).hiding.hidden:
                     await self.timeline.catch_up(current.settings.history, progress)
 
         async with trio.open_nursery() as both:
@@ -133,20 +133,20 @@ class Workspace:
 
     async def start(self, caller: Caller, progress: Progress, *, retry: bool) -> list[str]:
         current = await self.policy(caller)
-        await self._guard(current)
+        await self.guard(current)
         await self.session.start(partial(self._draw, caller, current), retry=retry)
         if self.session.machine.state is not State.DEGRADED:
             self.session.check("command", current.settings.mode)
         await self._enforce(current)
-        await self._guard(current)
+        await self.guard(current)
         await self.timeline.catch_up(current.settings.history, progress)
         return self._notices(current) + self.timeline.take_notices()
 
     async def guarded(self, caller: Caller) -> Keeper:
         """The guard, up to date with the caller's policy and with the files."""
-        return await self._guard(await self.policy(caller))
+        return await self.guard(await self.policy(caller))
 
-    async def _guard(self, current: Profile) -> Keeper:
+    async def guard(self, current: Profile) -> Keeper:
         rules, started = current.rules, self.started if self.sandbox() else None
         if started and (rules.shared, rules.enforced) != (
             started.rules.shared,
@@ -162,9 +162,9 @@ class Workspace:
         self, current: Profile, argv: list[str], progress: Progress, private: Sequence[str] = ()
     ) -> Author:
         """Guard and checkpoint before a command or a write. If this fails, it must not run."""
-        await self._guard(current)
+        await self.guard(current)
         if await self.timeline.catch_up(current.settings.history, progress):
-            await self._guard(current)
+            await self.guard(current)
         author = await self.timeline.begin(
             current.settings.history, redaction.words(argv, private), progress
         )

@@ -16,27 +16,47 @@ from realm.ports import Command, Sandbox
 _SECONDS = 10
 _MAX_ANSWER = 64 << 20
 _GIT = ["git", "-c", "core.fsmonitor=false", "-c", "safe.directory=*"]
-_ENV = {"HOME": "/nonexistent", "GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
+_ENV = {
+    "HOME": "/nonexistent",
+    "GIT_ALLOW_PROTOCOL": "none",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_FLUSH": "0",
+}
 
 
 async def ask(
-    sandbox: Sandbox, env: Mapping[str, str], tree: str, paths: list[str]
+    sandbox: Sandbox, env: Mapping[str, str], tree: str, paths: list[str], own_excludes: bool
 ) -> dict[str, InGit]:
-    """With no usable answer, a path counts as untracked."""
+    """With no usable answer, a path counts as untracked.
+
+    A repository with its `own_excludes` file does not read the one that lists the masks.
+    """
     names = {os.fsencode(path[len(tree) + 1 :]): path for path in paths}
     asked = [name for name in names if b"\n" not in name and not name.endswith(b"\r")]
     env = {**env, **_ENV}
     lines = b"".join(b":0:%b\n" % name for name in asked)
-    staged = _blobs(asked, await _run(sandbox, env, tree, ["cat-file", "--batch"], lines))
+    staged = _blobs(
+        asked, await _run(sandbox, env, tree, ["cat-file", "--batch", "--buffer"], lines)
+    )
     untracked = b"".join(b"./%b\0" % name for name in names if name not in staged)
-    argv = ["check-ignore", "--no-index", "--verbose", "--stdin", "-z"]
+    argv = [
+        "-c",
+        "core.excludesFile=/dev/null",
+        "check-ignore",
+        "--no-index",
+        "--verbose",
+        "--stdin",
+        "-z",
+    ]
     fields = (await _run(sandbox, env, tree, argv, untracked)).split(b"\0") if untracked else []
-    negated = {
-        name[2:]
+    added = {
+        name[2:]: pattern[:1] == b"!"
         for pattern, name in zip(fields[2::4], fields[3::4], strict=False)
-        if pattern[:1] == b"!"
     }
-    return {path: InGit(staged.get(name), name in negated) for name, path in names.items()}
+    return {
+        path: InGit(staged.get(name), name not in staged and added.get(name, own_excludes))
+        for name, path in names.items()
+    }
 
 
 def _blobs(names: list[bytes], answer: bytes) -> dict[bytes, bytes]:

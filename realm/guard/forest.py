@@ -48,9 +48,16 @@ class Forest(ExitStack):
         super().__init__()
         self._roots = tuple(roots)
         self._trees: dict[str, Tree] = {}
+        self._last: tuple[str | None, int] = None, -1
 
     def folder(self, path: str) -> int:
         """A descriptor that is good until the next call."""
+        if path != self._last[0]:
+            self._last = None, -1
+            self._last = path, self._open(path)
+        return self._last[1]
+
+    def _open(self, path: str) -> int:
         for root in self._roots:
             if within(path, root):
                 if root not in self._trees:
@@ -73,10 +80,10 @@ class Forest(ExitStack):
                 raise
             return None
 
-    def parent_inode(self, path: str) -> int:
+    def inode(self, folder: str) -> int:
         """0 if it is gone."""
         try:
-            return os.fstat(self.at(path)[0]).st_ino
+            return os.fstat(self.folder(folder)).st_ino
         except GONE:
             return 0
 

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from realm.guard.census import Census, walk
 from realm.guard.forest import Forest
@@ -14,6 +15,7 @@ from realm.kernel.errors import RealmError
 from realm.policy import patterns, secrets
 from realm.policy.rules import Rules
 from realm.policy.workspaces import trace
+from realm.workspace.tree import parent_of
 
 MAX_HIDDEN = 50_000
 #: Inode, size and mtime. No command can change them while the file is hidden.
@@ -71,17 +73,21 @@ class Hiding:
 
         suspects, templates = {}, []
         earlier = self.hidden | self.visible
-        named = self._named(forest, census)
-        for path in sorted(named | census.found | memory.hidden.keys() | self.aliases):
+        named, folder_of = set(filter(rules.is_secret, census.found)), cache(forest.inode)
+        paths = sorted(census.found | memory.hidden.keys() | self.aliases)
+        self.consulted = set()
+        for path in paths:
             if not (found := forest.lstat(path)):
                 census.found.discard(path)
             elif not stat.S_ISREG(found.st_mode):
-                continue
+                if path in named and (target := self._target(forest, census, path)):
+                    named.add(target)
+                    paths.append(target)
             elif path in named or was_hidden(path, found):
                 one = earlier.get(path)
                 if not one or path in written or _stamp(one.found) != _stamp(found):
                     one = Suspect(found, 0)
-                one.folder = forest.parent_inode(path)
+                one.folder = folder_of(parent_of(path))
                 suspects[path] = one
             elif secrets.is_template(_name(path)):
                 templates.append((path, found))
@@ -105,18 +111,14 @@ class Hiding:
         self._settle(hidden, visible, suspects, remembered.values())
         memory.expose = list(rules.expose)
 
-    def _named(self, forest: Forest, census: Census) -> set[str]:
-        """The paths with a secret's name, and the files that symlinks of such a name lead to."""
-        rules = census.rules
-        named, self.consulted = set(filter(rules.is_secret, census.found)), set()
-        for path in list(named):
-            if os.path.islink(path) and not rules.is_exposed(path):
-                links, real = trace(path)
-                if rules.holds(real) and not secrets.is_template(_name(real)):
-                    census.watch_way_to(forest, real)
-                    self.consulted.update([*links, real])
-                    named.add(real)
-        return named
+    def _target(self, forest: Forest, census: Census, path: str) -> str | None:
+        """Where a symlink with a secret's name leads, if that is to be hidden."""
+        rules, (links, real) = census.rules, trace(path)
+        if real in links or real == path or rules.is_exposed(path) or not rules.holds(real):
+            return None
+        census.watch_way_to(forest, real)
+        self.consulted.update([*links, real])
+        return None if secrets.is_template(_name(real)) else real
 
     def _learn_templates(
         self,
@@ -160,9 +162,11 @@ class Hiding:
         self._memory.hidden = {path: list(identity_of(one.found)) for path, one in hidden.items()}
         self._memory.known = sorted(self.known & {one.digest for one in visible.values()})
 
-    def learn(self, committed: Iterable[bytes]) -> None:
+    def learn(self, committed: list[bytes]) -> None:
         """Take in contents that a command can read from git."""
-        self.known.update(map(digest_of, filter(None, committed)))
+        if not committed:
+            return
+        self.known.update(map(digest_of, committed))
         known = {path: one for path, one in self.hidden.items() if one.digest in self.known}
         self._publish(
             {p: one for p, one in self.hidden.items() if p not in known}, self.visible | known

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from realm.folders import make_private
@@ -24,6 +25,7 @@ from realm.workspace.watcher import OPENED, Hints, Watcher
 #: How long a running command's new repository or settings are left alone.
 PATIENCE_SECONDS = 2
 _GLANCE_PATHS = 64
+_UNTRACKED = InGit()
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Keeper:
         self._protections: list[Cover] = []
         self._applied: dict[tuple[int, str], tuple[Cover, object]] = {}
         self._touched: set[str] = set()
+        self._bare = False
         self._first_seen: dict[str, float] = {}
         self._wanted = dict(self._applied)
         self._told: dict[str, object] = dict.fromkeys(self._memory.hidden, "hidden")
@@ -64,6 +67,7 @@ class Keeper:
         self.reserved: set[str] = set()
         self.protected_places: set[tuple[int, str]] = set()
         self.configs: dict[str, str] = {}
+        self.own_excludes: set[str] = set()
         #: Whether a pass is due though nothing changed, and whether one is for what was left alone.
         self.due = True
         self.waiting = False
@@ -102,7 +106,7 @@ class Keeper:
         return not seen or identity_of(seen.found) != identity
 
     def is_tracked(self, path: str) -> bool:
-        return self._in_git.get(path, InGit()).staged is not None
+        return self._in_git.get(path, _UNTRACKED).staged is not None
 
     def glance(self) -> bool:
         """Whether a pass is needed. Quick enough for the event loop."""
@@ -111,7 +115,7 @@ class Keeper:
             many = hints.everything or hints.folders or len(hints.paths) > _GLANCE_PATHS
             if many or any(map(self._matters, hints.paths)):
                 self._hints.add(hints)
-        return self.due or bool(self._hints)
+        return self.due or self._bare or bool(self._hints)
 
     def _take(self) -> Hints:
         """The hints so far, with absolute paths."""
@@ -155,20 +159,22 @@ class Keeper:
         due, self.due = self.due, True
         try:
             with Forest([*self.rules.roots, str(self._mirrors.folder)]) as forest:
-                if not self._take_in(forest, hints) and not due:
+                if self._take_in(forest, hints) or due:
+                    if self.hiding.unsearched:
+                        self.hiding.search(forest, self.rules, quiet=not moment.busy)
+                    self.hiding.survey(forest, self._census, hints.written)
+                    self._guard_launchers(forest, moment)
+                elif not self._bare:
                     self.due = False
                     return None
-                if self.hiding.unsearched:
-                    self.hiding.search(forest, self.rules, quiet=not moment.busy)
-                self.hiding.survey(forest, self._census, hints.written)
-                self._guard_launchers(forest, moment)
         except BaseException:
             self._hints.add(hints)
             raise
         questions: dict[str, list[str]] = {}
         self._in_git = {p: one for p, one in self._in_git.items() if p in self.hiding.hidden}
+        holder = cache(lambda folder: tree_of(f"{folder}/ ", self._trees))
         for path in self.hiding.hidden.keys() - self._in_git.keys():
-            if tree := tree_of(path, self._trees):
+            if tree := holder(path.rpartition("/")[0]):
                 questions.setdefault(tree, []).append(path)
         return questions
 
@@ -219,6 +225,7 @@ class Keeper:
         memory.followed = sorted(guard.followed)
         self._is_first, self._first_seen = False, seen
         self.reserved, self.configs, self._trees = guard.reserved, git.configs, git.work_trees
+        self.own_excludes = git.own_excludes
         self.denials += guard.denials + self._mirrors.denials
         self.notices += self._mirrors.notices
         self._mirrors.denials, self._mirrors.notices = [], []
@@ -244,25 +251,31 @@ class Keeper:
         self._mirrors.sync(forest, cover.path, name, git.configs[cover.path], self.rules)
         return replace(cover, kind="mask", source=self._masks.for_config(name))
 
-    def conclude(self, answers: dict[str, InGit], moment: Moment) -> list[Cover]:
-        """The covers that the sandbox may lack. Call `applied` once it has them."""
+    def conclude(self, answers: dict[str, InGit] | None, moment: Moment) -> list[Cover]:
+        """The covers that the sandbox may lack. Call `applied` once it has them.
+
+        There are no `answers` if there is no sandbox to ask, or to cover.
+        """
         hiding = self.hiding
+        covering, answers = answers is not None, answers or {}
         self._in_git |= answers
         for path in {p for p, one in answers.items() if one.unignorable} - self._unignorable:
             self._unignorable.add(path)
             self.notices.append(
-                f"{self.rules.relative(path)} is hidden, but a .gitignore line with ! would add "
-                "it, so `git add -A` fails inside; ignore it there, or use `realm allow --file`"
+                f"{self.rules.relative(path)} is hidden, but the repository does not ignore "
+                "it, so `git add -A` fails inside; ignore it, or use `realm allow --file`"
             )
-        hiding.learn(one.staged or b"" for one in answers.values())
+        hiding.learn([one.staged for one in answers.values() if one.staged])
         if self._memory != self._saved:
             self._memory.save(self._file)
             self._saved = replace(self._memory)
         self._tell_others(moment)
+        if not covering:
+            return []
         self._masks.ignore(self.rules, list(hiding.hidden), list(hiding.visible), self._trees)
         wanted: list[tuple[Cover, object]] = [(cover, "") for cover in self._protections]
-        for number, (path, one) in enumerate(hiding.hidden.items() if self.rules.enforced else ()):
-            mask = self._masks.for_secret(path, one, self._in_git.get(path, InGit()), number)
+        for number, (path, one) in enumerate(hiding.hidden.items()):
+            mask = self._masks.for_secret(path, one, self._in_git.get(path, _UNTRACKED), number)
             wanted.append((Cover("mask", path, one.folder, mask), one.found.st_ctime_ns))
         wanted += [(Cover("lift", path, one.folder), "") for path, one in hiding.visible.items()]
         self._wanted = {_place(cover): (cover, stamp) for cover, stamp in wanted}
@@ -282,14 +295,14 @@ class Keeper:
         self._applied |= {
             place: one for place, one in self._wanted.items() if one[0].path not in gone
         }
-        self._touched = gone
+        self._touched, self._bare = gone, False
         # A remote that was carried back may lead to hooks.
         self.due = bool(missed) or self.hiding.unsearched or self._mirrors.carried_back
         self._mirrors.carried_back = False
 
     def forget_covers(self) -> None:
         """For a new sandbox."""
-        self._applied, self._in_git, self.due = {}, {}, True
+        self._applied, self._in_git, self._bare = {}, {}, True
 
     def _tell_others(self, moment: Moment) -> None:
         """History leaves out what is hidden, so it must hear of each change of verdict."""

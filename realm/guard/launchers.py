@@ -66,7 +66,7 @@ class Launchers:
 
     def key(self, path: str) -> str:
         """It stays the same when a command moves a parent, and when the host replaces the file."""
-        return f"{self.forest.parent_inode(path)}/{path.rpartition('/')[2]}"
+        return f"{self.forest.inode(parent_of(path))}/{path.rpartition('/')[2]}"
 
     def is_new(self, redirection: str) -> bool:
         """Whatever a new redirection of the user's leads to was there before, and is theirs."""
@@ -78,7 +78,7 @@ class Launchers:
 
     def cover(self, kind: Literal["protect", "pin", "lift"], path: str) -> None:
         if path not in self.rules.roots and (kind != "pin" or path not in self.covers):
-            self.covers[path] = Cover(kind, path, self.forest.parent_inode(path))
+            self.covers[path] = Cover(kind, path, self.forest.inode(parent_of(path)))
 
     def protect(self, path: str) -> None:
         self.trusted.add(self.key(path))

@@ -18,6 +18,7 @@ from realm.workspace.tree import ancestors
 
 # So many get a mask of their own, which tells Realm when a command opens one.
 _OWN_MASKS = 200
+_QUOTING = str.maketrans({"\n": "?", "\r": "?", **{char: f"\\{char}" for char in "\\*?[]!# "}})
 
 
 @dataclass(frozen=True)
@@ -97,4 +98,4 @@ def _pattern(path: str, in_use: set[str], trees: Mapping[str, str]) -> str:
 
 
 def _literal(path: str) -> str:
-    return re.sub(r"[\\*?\[\]!# ]", r"\\\g<0>", path).replace("\n", "?").replace("\r", "?")
+    return path.translate(_QUOTING)

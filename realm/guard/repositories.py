@@ -33,6 +33,8 @@ class Repositories:
         self.clones: list[str] = []
         #: The config files of which the sandbox gets a private copy, each with its work tree.
         self.configs: dict[str, str] = {}
+        #: The work trees that set `core.excludesFile`.
+        self.own_excludes: set[str] = set()
         self._hook_paths: dict[str, list[str]] = {}
         self._included: set[str] = set()
 
@@ -154,6 +156,8 @@ class Repositories:
             for value in values:
                 if key == ("core", None, "hookspath"):
                     hook_paths.append(value)
+                elif key == ("core", None, "excludesfile"):
+                    self.own_excludes.add(tree)
                 elif key[0] in ("include", "includeif") and key[2] == "path":
                     adopt = guard.is_new(f"{guard.key(file)}:{value}")
                     path = os.path.join(parent_of(file), self._expand(value))

@@ -158,7 +158,7 @@ def _unmount_all(name: str, folder: int) -> None:
             return
 
 
-def _cover(kind: str, name: str, folder: int, source: str) -> None:
+def _cover(kind: str, name: str, folder: int, source: str, own_fds: int) -> None:
     if kind == "lift":
         _unmount_all(name, folder)
         return
@@ -166,10 +166,15 @@ def _cover(kind: str, name: str, folder: int, source: str) -> None:
     try:
         if kind != "mask":
             _bind_in_place(place, folder, kind)
-        elif not os.path.samestat(os.fstat(place), os.lstat(source)):
+        elif not os.path.samestat(os.fstat(place), mask := os.lstat(source)):
             # Over any earlier mask, so that the file is never bare.
-            _attach(tree := _clone(AT_FDCWD, source, AT_SYMLINK_NOFOLLOW), place)
-            os.close(tree)
+            if stat.S_ISLNK(mask.st_mode):
+                _attach(tree := _clone(AT_FDCWD, source, AT_SYMLINK_NOFOLLOW), place)
+                os.close(tree)
+            else:
+                # Much quicker, but it would follow a symlink.
+                os.fchdir(own_fds)
+                call("mount", os.fsencode(source), b"%d" % place, None, MS_BIND, None)
     finally:
         os.close(place)
 
@@ -186,6 +191,8 @@ def _open_folder(path: str) -> int:
 
 
 def cover(namespace: int, covers: list[tuple[str, str, int, str]]) -> list[str]:
+    # The sandbox's /proc does not know this process.
+    own_fds = os.open("/proc/self/fd", os.O_PATH)
     call("setns", namespace, CLONE_NEWNS)
     missed, opened, folder = [], None, _open("/")
     for kind, path, inode, source in covers:
@@ -196,7 +203,7 @@ def cover(namespace: int, covers: list[tuple[str, str, int, str]]) -> list[str]:
                 os.close(previous)
             if os.fstat(folder).st_ino != inode:
                 raise FileNotFoundError
-            _cover(kind, name, folder, source)
+            _cover(kind, name, folder, source, own_fds)
         except OSError as error:
             # EINVAL is a file that has become a folder, or the reverse.
             if error.errno not in (None, errno.ENOENT, errno.ENOTDIR, errno.EINVAL):

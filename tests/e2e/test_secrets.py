@@ -137,8 +137,9 @@ def test_a_mask_is_never_committed(user, repo):
     assert user.out("echo 2 >>README; git stash -q; git stash pop -q; git status -s") == "M README"
 
 
-def test_nor_is_one_that_the_project_would_not_ignore(user, repo):
-    put(repo / ".gitignore", "!*.key\n")
+@pytest.mark.parametrize("how", ["echo '!*.key' >.gitignore", "git config core.excludesFile x"])
+def test_nor_is_one_that_the_project_would_not_ignore(user, repo, how):
+    user.outside(how)
     put(repo / "forced.key", CANARY)
     assert b"forced.key is hidden, but" in user.sh("git add -A; git commit -qm next").stderr
     assert "forced.key" not in user.outside("git ls-files")
