@@ -5,8 +5,9 @@ must close its sockets and end its children. Raise `RealmError` with a `Code` of
 failure that you can explain; anything else becomes `DRIVER_FAILED` and goes to the daemon's log.
 """
 
+import socket
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -179,6 +180,8 @@ class SandboxSpec:
     needs: Needs = Needs()
     #: `memory_mb`, `processes` and `cpus`, for all commands together. Absent means no limit.
     limits: Mapping[str, float] = field(default_factory=dict)
+    #: Hosts and ports, for a driver with a network policy of its own. `*.a.b` is any name beneath.
+    allowed: Collection[tuple[str, int]] = frozenset()
 
 
 class Sandbox(ABC):
@@ -235,6 +238,21 @@ class Metered(Protocol):
 
     async def end_largest(self) -> None:
         """End the command that has the most processes. Its `wait` raises `COMMAND_LOST`."""
+
+
+@runtime_checkable
+class Wired(Protocol):
+    """A sandbox with no network but its loopback, on which Realm may listen and dial."""
+
+    async def sockets(self, kinds: Sequence[tuple[int, int, int]]) -> list[socket.socket]:
+        """Up to 8 new non-blocking sockets of its network, by family, type and protocol."""
+
+
+@runtime_checkable
+class Allowing(Protocol):
+    """A sandbox that enforces `SandboxSpec.allowed` by itself, and can take a new list."""
+
+    async def allow(self, allowed: Collection[tuple[str, int]]) -> None: ...
 
 
 class SandboxDriver(Plugin):

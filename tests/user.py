@@ -51,7 +51,7 @@ class User:
 
     def realm(self, *args, **options):
         done = subprocess.run([*self.program, *args], timeout=60, **self._options(options))
-        assert b"Traceback" not in (done.stderr or b"")
+        assert b"realm/cli/" not in (done.stderr or b""), "a traceback of Realm's own"
         return done
 
     def start(self, *args, **options):

@@ -50,6 +50,10 @@ def execute(version: Version, name: str, workdir: str, workload: Sequence[str]) 
     return ["sandbox", "exec", "--name", name, "--workdir", workdir, *flags, "--", *workload]
 
 
+def set_policy(name: str, file: str) -> list[str]:
+    return ["policy", "set", name, "--policy", file, "--wait"]
+
+
 def get(name: str) -> list[str]:
     return ["sandbox", "get", name, "-o", "json"]
 

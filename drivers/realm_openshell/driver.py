@@ -127,7 +127,10 @@ class OpenShellDriver(SandboxDriver):
             raise _start_failed("a path to mount is not UTF-8", "rename it, or use another driver")
         user = inside.account()
         document = policy.document(mounts, user.uid, user.gid, self.settings.readable)
-        atomic.write(folder / "policy.json", json.dumps(document, indent=2).encode())
+        atomic.write(
+            folder / "policy.json",
+            json.dumps(policy.with_hosts(document, spec.allowed), indent=2).encode(),
+        )
         return argv.Request(
             name=sandbox_name(session),
             image=self._image(),

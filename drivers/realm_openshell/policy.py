@@ -1,6 +1,6 @@
 """The policy that OpenShell enforces inside a sandbox."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from realm.ports import Mount
@@ -26,3 +26,14 @@ def document(mounts: Sequence[Mount], uid: int, gid: int, more: Sequence[str]) -
         "process": {"run_as_user": str(uid), "run_as_group": str(gid)},
         "network_policies": {},
     }
+
+
+def with_hosts(policy: dict[str, Any], allowed: Collection[tuple[str, int]]) -> dict[str, Any]:
+    """OpenShell never allows loopback. Its `*` is one label, and `**` any number."""
+    endpoints = [
+        {"host": host.replace("*", "**"), "port": port, "tls": "skip"}
+        for host, port in sorted(allowed)
+        if host != "localhost"
+    ]
+    rule = {"name": "realm", "endpoints": endpoints, "binaries": [{"path": "/**"}]}
+    return policy | {"network_policies": {"realm": rule} if endpoints else {}}

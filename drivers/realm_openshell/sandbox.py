@@ -1,22 +1,24 @@
 """Commands in an OpenShell sandbox: one `openshell sandbox exec` for each."""
 
+import json
 import os
 import re
 import secrets
 import select
 import shlex
 import signal
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import trio
 
-from realm.kernel import errors
+from realm.kernel import atomic, errors
 from realm.policy import inside
 from realm.policy.containers import is_unicode
 from realm.ports import Command, Exit, Process, RealmError, Sandbox, SandboxSpec
 from realm_libpod.client import Client
-from realm_openshell import argv
+from realm_openshell import argv, policy
 from realm_openshell.cli import Cli
 
 #: A writable folder with a file for each running command, which holds its variables.
@@ -53,6 +55,15 @@ class OpenShellSandbox(Sandbox):
 
     def watch(self, podman: Client, container: str) -> None:
         self._watched = podman, container
+
+    async def allow(self, allowed: Collection[tuple[str, int]]) -> None:
+        file = self._folder.with_name("policy.json")
+        document = policy.with_hosts(json.loads(file.read_bytes()), allowed)
+        atomic.write(file, json.dumps(document, indent=2).encode())
+        said = await self.cli.run(argv.set_policy(self.id, str(file)), seconds=70)
+        if said.status:
+            reason = f"OpenShell did not take the new allow-list: {said.complaint}"
+            raise RealmError(errors.RESTART_NEEDED, reason, "run `realm down`")
 
     def exec_argv(self, *workload: str) -> list[str]:
         return argv.execute(self._version, self.id, "/", workload)

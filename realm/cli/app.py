@@ -14,7 +14,7 @@ _SECTIONS = {
         *(history.capture_plan, history.seal, history.gc),
     ],
     "Files": [files.read, files.write, files.ls],
-    "Policy": [policy.allow, audit.why, audit.audit, policy.init, policy.trust],
+    "Policy": [policy.allow, policy.forward, audit.why, audit.audit, policy.init, policy.trust],
     "Jobs": [jobs.ps, jobs.logs, jobs.kill],
     "Session": [session.up, session.down, session.status, session.retry, session.reap],
     "Set-up": [inspection.doctor, inspection.config, inspection.drivers, inspection.completion],

@@ -1,6 +1,7 @@
-"""`realm allow`, `init` and `trust`."""
+"""`realm allow`, `forward`, `init` and `trust`."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from realm.cli import options
 
 _MEANINGS = {
     "pass_env": "commands get these variables of yours",
+    "network": "commands can reach these, and send them the project's files",
     "files.read_only": "commands can read these",
     "files.writable": "commands can change these, and undo does not cover them",
     "files.expose": "commands can read and change these, secret or not",
@@ -25,17 +27,50 @@ _MEANINGS = {
     "--file",
     "files",
     multiple=True,
-    required=True,
     metavar="PATH",
     type=click.Path(readable=False),
     help="Show a hidden file to commands, or let them change a protected one.",
 )
+@click.option("--private", is_flag=True, help="The host may have a private address, as on a VPN.")
 @click.option("--remove", is_flag=True, help="Take it back.")
-def allow(files: tuple[str, ...], remove: bool) -> None:
-    """Let commands in this workspace use something, at once and from now on."""
-    done = options.box().allow_files(options.from_here(files), remove=remove)
-    verb = "no longer exposed" if remove else "exposed"
-    options.show(done, [f"{verb}: {path}" for path in done["paths"]])
+@click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
+def allow(files: tuple[str, ...], private: bool, remove: bool, hosts: tuple[str, ...]) -> None:
+    """Let commands in this workspace reach a host or a file, at once and from now on.
+
+    \b
+      realm allow api.example.com     ports 80 and 443
+      realm allow '*.example.com:22'  any name beneath it
+      realm allow localhost:5432      a service on this machine
+      realm allow pypi npm            presets; also cargo, go, github, claude, codex, gemini
+    """
+    if not files and not hosts:
+        raise click.UsageError("name a host, a preset or a --file; `realm status` shows the list")
+    box, names = options.box(), []
+    result: dict[str, Any] = {}
+    if hosts:
+        result |= box.allow(*hosts, private=private, remove=remove)
+        names += result["entries"]
+    if files:
+        result |= box.allow_files(options.from_here(files), remove=remove)
+        names += result["paths"]
+    options.show(result, [f"{'no longer ' * remove}allowed: {name}" for name in names])
+
+
+def _ports(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", given)
+    if not match or not 0 < int(match[2]) <= 0xFFFF or int(match[1] or 0) > 0xFFFF:
+        raise click.BadParameter("write it as 3000 or 8080:3000, with ports from 1 to 65535")
+    return int(match[2]), int(match[1] or match[2])
+
+
+@options.command()
+@click.option("--remove", is_flag=True, help="Stop forwarding it.")
+@click.argument("ports", metavar="[HOST_PORT:]PORT", callback=_ports)
+def forward(remove: bool, ports: tuple[int, int]) -> None:
+    """Publish a port of the sandbox on this machine's loopback, until `realm down`."""
+    done = options.box().forward(*ports, remove=remove)
+    outcome = "is no longer forwarded" if remove else f"leads to port {done['port']} in the sandbox"
+    options.show(done, [f"localhost:{done['host_port']} {outcome}"])
 
 
 @options.command()

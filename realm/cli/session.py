@@ -42,6 +42,11 @@ def _show_status(status: dict[str, Any]) -> None:
         ("hidden", _some(status["hidden"], status["hidden_count"])),
         ("", status["hidden"] and "to show one to commands: realm allow --file PATH"),
         ("protected", _some(status["protected"], len(status["protected"]))),
+        ("allowed", ", ".join(status["allowed"]) or "no hosts"),
+        *(
+            ("forwarded", "localhost:{host_port} to port {port}".format(**one))
+            for one in status["forwards"]
+        ),
         ("limits", status["limits"] is not None and _limits(status["limits"])),
         ("settings", status["untrusted"]),
         ("history", "off" if (kept := status["history_bytes"]) is None else changes.size(kept)),

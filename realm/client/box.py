@@ -214,6 +214,16 @@ class Box:
     def trust(self, *, dry_run: bool = False, expect: str | None = None) -> dict[str, Any]:
         return self.call("trust", dry_run=dry_run, expect=expect)
 
+    def allow(self, *hosts: str, private: bool = False, remove: bool = False) -> dict[str, Any]:
+        return self.call("allow", hosts=list(hosts), private=private, remove=remove)
+
+    def forward(
+        self, port: int, host_port: int | None = None, *, remove: bool = False
+    ) -> dict[str, Any]:
+        """Publish a port on the host's loopback. A `host_port` of 0 is any that is free."""
+        host_port = port if host_port is None else host_port
+        return self.call("forward", port=port, host_port=host_port, remove=remove)
+
     def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> dict[str, Any]:
         return self.call("expose", paths=_paths(paths), remove=remove)
 

@@ -19,7 +19,6 @@ from realm.kernel.states import State
 from realm.policy.profile import Profile
 from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
-from realm.text import printable
 
 _BASH = "/bin/bash"
 _ATTEMPTS = 3
@@ -175,6 +174,7 @@ async def _admit(call: Call, params: Detach, tag: str = "") -> Job:
         await place.finish(call.profile, author)
         raise
     job.author = author
+    place.uplink.forget_denials()
     if place.limiter:
         place.limiter.watch()
     return job
@@ -187,9 +187,9 @@ async def _record(call: Call, job: Job, *, last: bool) -> None:
     )
     if _hit_a_limit(call, job):
         notices += [f"{error}; {error.fix}" for error in job.breaches.values()]
-    job.notices += notices
-    if job.log:
-        job.log.append("".join(f"realm: {printable(notice)}\n" for notice in notices).encode())
+    call.place.uplink.flush()
+    for notice in notices:
+        job.tell(notice)
 
 
 async def _finish(call: Call, job: Job) -> None:

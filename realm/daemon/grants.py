@@ -3,13 +3,19 @@
 import glob
 import os
 import re
-from typing import Any
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from realm.audit.redaction import redacted
 from realm.daemon.call import Call
 from realm.daemon.history import Paths, relative
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.policy import amendments
+from realm.network.egress import PORT_IN_USE
+from realm.policy import amendments, hosts
 from realm.ports import Model
 
 Result = dict[str, Any]
@@ -22,6 +28,83 @@ class Trust(Model):
 
 class Expose(Paths):
     remove: bool = False
+
+
+class Allow(Model):
+    hosts: Annotated[list[str], Field(min_length=1)]
+    private: bool = False
+    remove: bool = False
+
+
+class Forward(Model):
+    port: Annotated[int, Field(ge=1, le=0xFFFF)]
+    #: 0 is any that is free.
+    host_port: Annotated[int, Field(ge=0, le=0xFFFF)]
+    remove: bool = False
+
+
+async def _apply(call: Call) -> None:
+    current = await call.place.policy(call.caller)
+    if sandbox := call.place.sandbox():
+        await call.place.uplink.use(sandbox, current, call.caller.env)
+
+
+def _entry(given: str) -> str:
+    try:
+        return hosts.normalize(given)
+    except ValueError as error:
+        raise RealmError(
+            errors.SCHEMA_INVALID, f"cannot allow {redacted(given)!r}", str(error)
+        ) from None
+
+
+def _require_no_loop(allowed: Collection[hosts.Endpoint], ports: Iterable[int]) -> None:
+    for port in ports:
+        if (hosts.LOCALHOST, port) in allowed:
+            reason = f"port {port} would lead both into the sandbox and out of it"
+            raise RealmError(
+                PORT_IN_USE, reason, "remove the one with --remove, or use another port"
+            )
+
+
+async def allow(call: Call, params: Allow) -> Result:
+    entries, place = list(dict.fromkeys(map(_entry, params.hosts))), call.place
+    if not params.remove:
+        forwarded = (one["port"] for one in place.uplink.forwards.listed())
+        _require_no_loop(hosts.endpoints(entries), forwarded)
+    lists = ["allow", "private"] if params.remove else ["private" if params.private else "allow"]
+    amend = partial(amendments.amend, call.caller.folders, place.path, "network", lists)
+    changed = amend(entries, params.remove)
+    try:
+        await _apply(call)
+    except RealmError as error:
+        if error.code == PORT_IN_USE and changed and not params.remove:
+            amend(changed, True)
+            await _apply(call)
+        raise
+    current = await place.policy(call.caller)
+    still = hosts.endpoints(entries) & current.network.allowed if params.remove else ()
+    notices = [
+        f"{one} is still allowed by another entry: see `realm config`" for one in sorted(still)
+    ]
+    listed = current.settings.network
+    return {"entries": entries, "allowed": [*listed.allow, *listed.private], "notices": notices}
+
+
+async def forward(call: Call, params: Forward) -> Result:
+    forwards, host_port = call.place.uplink.forwards, params.host_port
+    if params.remove:
+        if not forwards.remove(host_port):
+            reason = f"the host's port {host_port} is not forwarded"
+            raise RealmError(errors.SCHEMA_INVALID, reason, "`realm status` lists those that are")
+    else:
+        current, _ = await call.place.admit(call.caller, "command", call.progress)
+        if not forwards.network:
+            reason = f"the {current.settings.driver} driver cannot forward a port"
+            raise RealmError(errors.CAPABILITY_MISSING, reason, "use bwrap or libpod")
+        _require_no_loop(current.network.allowed, [params.port])
+        host_port = forwards.add(host_port, params.port)
+    return {"host_port": host_port, "port": params.port, "forwards": forwards.listed()}
 
 
 async def init(call: Call, _: Model) -> Result:
@@ -46,6 +129,6 @@ def _pattern(path: str, root: str) -> str:
 async def expose(call: Call, params: Expose) -> Result:
     place, paths = call.place, relative(call, params)
     patterns = [_pattern(path, place.path) for path in paths]
-    amendments.amend(call.caller.folders, place.path, ("files", "expose"), patterns, params.remove)
+    amendments.amend(call.caller.folders, place.path, "files", ["expose"], patterns, params.remove)
     keeper = await place.guarded(call.caller)
     return {"paths": paths, "exposed": not params.remove, "expose": list(keeper.rules.expose)}

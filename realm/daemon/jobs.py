@@ -14,8 +14,10 @@ from realm.kernel.errors import RealmError
 from realm.kernel.states import Status
 from realm.ports import Process
 from realm.streams import LARGE_PIPE, resize_pipe
+from realm.text import printable
 
 MAX_RUNNING = 512
+MAX_DENIALS = 10
 KEPT_FINISHED = 16
 LOG_BYTES = 1 << 20
 
@@ -81,6 +83,7 @@ class Job:
         self.notices: list[str] = []
         #: The limits that the sandbox hit while it ran.
         self.breaches: dict[str, RealmError] = {}
+        self._heard: set[str] = set()
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
 
@@ -93,6 +96,21 @@ class Job:
             yield
         if self._scope.cancelled_caught and not self.ending:
             self.ending = "timed out"
+
+    def tell(self, notice: str) -> None:
+        """For its caller, or if it has none, its log."""
+        if self.log:
+            self.log.append(f"realm: {printable(notice)}\n".encode())
+        else:
+            self.notices.append(notice)
+
+    def hear(self, denial: RealmError) -> None:
+        if denial.reason not in self._heard and len(self._heard) <= MAX_DENIALS:
+            self._heard.add(denial.reason)
+            too_many = len(self._heard) > MAX_DENIALS
+            self.tell(
+                "more was refused: see `realm why`" if too_many else f"{denial}; {denial.fix}"
+            )
 
     def kill(self, reason: str) -> None:
         self.ending, self.reason = self.ending or "killed", self.reason or reason

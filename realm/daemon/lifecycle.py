@@ -40,19 +40,21 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
 
 
 async def _protection(call: Call) -> dict[str, Any]:
-    untrusted = None
+    report: dict[str, Any] = {"forwards": call.place.uplink.forwards.listed()}
     # Settings that have become invalid must not keep the user from seeing what runs.
     with suppress(RealmError):
-        untrusted = (await call.place.policy(call.caller)).untrusted
-        await call.place.guarded(call.caller)
+        current = await call.place.policy(call.caller)
+        network = current.settings.network
+        report |= {"untrusted": current.untrusted, "allowed": [*network.allow, *network.private]}
+        await call.place.guard(current)
     keeper = call.place.warden.keeper
     if not keeper or not keeper.rules.enforced:
-        return {"untrusted": untrusted}
+        return report
     lists = {"hidden": list(keeper.hiding.hidden), "protected": keeper.protected}
     shown = {
         key: list(map(keeper.rules.relative, paths[:_MAX_LISTED])) for key, paths in lists.items()
     }
-    return shown | {"hidden_count": len(lists["hidden"]), "untrusted": untrusted}
+    return report | shown | {"hidden_count": len(lists["hidden"])}
 
 
 async def _start(call: Call, params: Model, *, retry: bool) -> dict[str, Any]:

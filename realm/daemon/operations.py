@@ -52,6 +52,8 @@ TABLE = {
     "edit": Row(files.Edit, files.edit, "write"),
     "init": Row(Model, grants.init),
     "trust": Row(grants.Trust, grants.trust),
+    "allow": Row(grants.Allow, grants.allow),
+    "forward": Row(grants.Forward, grants.forward),
     "expose": Row(grants.Expose, grants.expose),
 }
 

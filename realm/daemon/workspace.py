@@ -16,6 +16,7 @@ from realm.daemon.caller import Caller
 from realm.daemon.jobs import Jobs
 from realm.daemon.limiter import Limiter
 from realm.daemon.timeline import Author, Timeline
+from realm.daemon.uplink import Uplink
 from realm.daemon.warden import Warden
 from realm.guard.keeper import Keeper
 from realm.history.codes import some
@@ -46,6 +47,7 @@ class Workspace:
         watcher = Watcher(path)
         self.warden = Warden(watcher, kept, tasks, self.audit, self.sandbox, self._on_unguarded)
         self.timeline = Timeline(watcher, kept, self.warden.is_hidden)
+        self.uplink = Uplink(self.jobs, self.audit, tasks)
         self.limiter: Limiter | None = None
         self._file_locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self.visitors = 0
@@ -61,6 +63,9 @@ class Workspace:
     def _on_move(self, status: Status) -> None:
         if status.state in (State.ERROR, State.STOPPING):
             self.jobs.lose(status)
+            self.uplink.detach()
+        if status.state is State.STOPPING:
+            self.uplink.forwards.close()
         session, code = self.session.stack and self.session.stack.session, status.code
         fields = {"session": session, "reason": status.reason, "code": code and str(code)}
         self.audit.note("state", state=str(status.state), **fields)
@@ -105,7 +110,7 @@ class Workspace:
             warning = await self._while_checkpointing(admit, current, progress)
         else:
             warning = await admit()
-        await self._enforce(current)
+        await self._enforce(current, caller)
         return current, warning
 
     async def _while_checkpointing(
@@ -137,7 +142,7 @@ class Workspace:
         await self.session.start(partial(self._draw, caller, current), retry=retry)
         if self.session.machine.state is not State.DEGRADED:
             self.session.check("command", current.settings.mode)
-        await self._enforce(current)
+        await self._enforce(current, caller)
         await self.guard(current)
         await self.timeline.catch_up(current.settings.history, progress)
         return self._notices(current) + self.timeline.take_notices()
@@ -239,13 +244,14 @@ class Workspace:
             stop_timeout=current.settings.stop_timeout,
         )
 
-    async def _enforce(self, current: Profile) -> None:
+    async def _enforce(self, current: Profile, caller: Caller) -> None:
         if self.session.machine.state is not State.ACTIVE:
             return
         stack, started = self.session.stack, self.started
         assert stack and started
         if not self.limiter or self.limiter.sandbox is not stack.sandbox:
             self.limiter = Limiter(stack.sandbox, self.jobs, self.audit, self._tasks)
+        await self.uplink.use(stack.sandbox, current, caller.env)
         if current is self._in_force and current.rules.enforced:
             return
         if current.selection != started.selection:

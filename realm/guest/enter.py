@@ -1,4 +1,4 @@
-"""The helper on the host that changes the mounts of a running sandbox.
+"""The helper on the host that changes a running sandbox's mounts, and makes sockets in its network.
 
 It forks for each request, because only a single-threaded process may join a user namespace, and
 none can leave one. It needs no privilege: the namespace's maker has every capability in it.
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 NS_GET_USERNS = 0xB701
-CLONE_NEWNS = 0x20000
+CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW = 0x100
 AT_EMPTY_PATH = 0x1000
@@ -212,7 +212,16 @@ def cover(namespace: int, covers: list[tuple[str, str, int, str]]) -> list[str]:
     return missed
 
 
-_REQUESTS: dict[str, Callable[[int, Any], object]] = {"change": change, "cover": cover}
+def sockets(namespace: int, kinds: list[tuple[int, int, int]]) -> list[int]:
+    call("setns", namespace, CLONE_NEWNET)
+    return [_socket.socket(*kind).detach() for kind in kinds]
+
+
+_REQUESTS: dict[str, Callable[[int, Any], Any]] = {
+    "change": change,
+    "cover": cover,
+    "sockets": sockets,
+}
 
 
 def _serve(channel: Channel) -> None:
@@ -223,7 +232,7 @@ def _serve(channel: Channel) -> None:
         answer = "", _REQUESTS[name](namespace, argument)
     except OSError as error:
         answer = str(error), None
-    channel.send(answer)
+    channel.send(answer, answer[1] if name == "sockets" and answer[1] else ())
 
 
 def main() -> None:

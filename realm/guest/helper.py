@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+from contextlib import closing
 from typing import Any
 
 from realm.async_wire import AsyncChannel
@@ -29,19 +30,22 @@ def start() -> Channel:
     return _running[1]
 
 
-async def ask(name: str, argument: object, namespace: int | None) -> Any:
-    """Call the function `name` of `enter`, in the user namespace that owns `namespace`."""
-    problem, answer = "the sandbox has ended", None
+async def ask(name: str, argument: object, namespace: int | None) -> tuple[Any, list[int]]:
+    """Call a function of `enter`, in the user namespace that owns `namespace`.
+
+    Gives its answer, and the descriptors that came with that.
+    """
+    problem, answer, fds = "the sandbox has ended", None, []
     if namespace is not None:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        with ours, theirs:
-            channel = AsyncChannel(ours)
+        with closing(AsyncChannel(ours)) as channel, theirs:
             try:
                 start().send(name, [theirs.fileno()])
                 theirs.close()
                 await channel.asend((name, argument), [namespace])
                 problem, answer = await channel.areceive()
+                fds = channel.take_fds()
             except (EOFError, ConnectionError):
                 problem = "the helper ended"
     if problem:
@@ -50,4 +54,4 @@ async def ask(name: str, argument: object, namespace: int | None) -> Any:
             f"cannot change the running sandbox: {problem}",
             "run `realm down` and try again; this needs Linux 5.12 or later",
         )
-    return answer
+    return answer, fds

@@ -1,10 +1,11 @@
 """A guest on this machine's own kernel, whose mounts the host can change while it runs."""
 
+import errno
 import os
 import signal
 import socket
 import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class LocalSandbox(GuestSandbox):
         self._pid = 0
         self._pidfd: int | None = None
         self._namespace: int | None = None
+        self._network: int | None = None
         self._refreshing = trio.Lock()
         self._meter: Meter | None = None
         # So that it loads while the sandbox does.
@@ -59,6 +61,7 @@ class LocalSandbox(GuestSandbox):
         self._pid = pid
         self._pidfd = os.pidfd_open(pid)
         self._namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+        self._network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
         changes = [("seal", path, "") for path in _SHARED_WITH_ROOT if account().host_root]
         if self.limits:
             self._meter = Meter(pid)
@@ -84,8 +87,22 @@ class LocalSandbox(GuestSandbox):
         # Each request stays well within the size of a message.
         for start in range(0, len(covers), 2000):
             some = [(c.kind, c.path, c.folder, c.source) for c in covers[start : start + 2000]]
-            missed += await helper.ask("cover", some, self._namespace)
+            missed += (await helper.ask("cover", some, self._namespace))[0]
         return missed
+
+    async def sockets(self, kinds: Sequence[tuple[int, int, int]]) -> list[socket.socket]:
+        plain = [tuple(map(int, kind)) for kind in kinds]
+        made = [
+            socket.socket(fileno=fd)
+            for fd in (await helper.ask("sockets", plain, self._network))[1]
+        ]
+        for sock in made:
+            sock.setblocking(False)
+        if len(made) < len(kinds):
+            for sock in made:
+                sock.close()
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return made
 
     def breaches(self) -> Mapping[str, int]:
         return self._meter.read() if self._meter else {}
@@ -95,9 +112,9 @@ class LocalSandbox(GuestSandbox):
         if self._pidfd is not None:
             # The first process is gone only once all others in its namespace are.
             await kill(self._pidfd)
-        for fd in (self._pidfd, self._namespace):
+        for fd in (self._pidfd, self._namespace, self._network):
             if fd is not None:
                 os.close(fd)
         if self._meter:
             self._meter.close()
-        self._pidfd = self._namespace = self._meter = None
+        self._pidfd = self._namespace = self._network = self._meter = None

@@ -1,5 +1,6 @@
 """Changes to the settings that commands of the CLI make. Comments and layout are kept."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,9 @@ TEMPLATE = b"""\
 
 # pass_env = ["DATABASE_URL"]     # variables that commands get from yours
 # shell = false                   # refuse a line of shell from the SDK and MCP
+
+[network]
+# allow = ["pypi", "api.example.com", "localhost:5432"]
 
 [files]
 # read_only = ["../shared-lib"]   # more to read; in the project, a path that must not change
@@ -66,26 +70,37 @@ def trust(folders: Folders, workspace: str, expect: str | None, dry_run: bool) -
 
 
 def amend(
-    folders: Folders, workspace: str, key: tuple[str, str], entries: Sequence[str], remove: bool
-) -> None:
-    """Add entries to a list in the user's file for this workspace, or take them out."""
+    folders: Folders,
+    workspace: str,
+    table: str,
+    lists: Sequence[str],
+    entries: Sequence[str],
+    remove: bool,
+) -> list[str]:
+    """Add entries to lists in the user's file for this workspace, or take them out.
+
+    Gives the entries for which that changed something.
+    """
     import tomlkit
 
     own = settings.files(folders, workspace)[-1]
     settings.load({own: (data := settings.read(own))})
-    document = tomlkit.parse((data or b"").decode("utf-8-sig"))
-    table, name = key
-    listed = document.setdefault(table, tomlkit.table()).setdefault(name, tomlkit.array())
-    if remove and (absent := [entry for entry in entries if entry not in listed]) == list(entries):
-        reason = f"{', '.join(absent)} is not among the {table}.{name} that `realm allow` saved"
-        raise RealmError(errors.SCHEMA_INVALID, reason, "`realm config` shows which file lists it")
-    for entry in entries:
-        while remove and entry in listed:
-            listed.remove(entry)
-        if not remove and entry not in listed:
-            listed.append(entry)
-    settings.load({own: (changed := tomlkit.dumps(document).encode())})
-    _store(own, changed)
+    document, changed = tomlkit.parse((data or b"").decode("utf-8-sig")), []
+    section = document.setdefault(table, tomlkit.table())
+    for name, entry in itertools.product(lists, entries):
+        if (entry in section.get(name, ())) == remove:
+            changed.append(entry)
+            listed = section.setdefault(name, tomlkit.array())
+            while entry in listed:
+                listed.remove(entry)
+            if not remove:
+                listed.append(entry)
+    if remove and (absent := [entry for entry in entries if entry not in changed]):
+        reason = f"{', '.join(absent)} is not among what `realm allow` saved for this workspace"
+        raise RealmError(errors.SCHEMA_INVALID, reason, "`realm config` shows what is, and where")
+    settings.load({own: (text := tomlkit.dumps(document).encode())})
+    _store(own, text)
+    return changed
 
 
 def _store(path: Path, data: bytes) -> None:

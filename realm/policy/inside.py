@@ -48,6 +48,7 @@ def etc_files() -> dict[str, bytes]:
         "group": f"{user.name}:x:{user.gid}:\nroot:x:0:\nnogroup:x:65534:\n",
         "hostname": f"{HOSTNAME}\n",
         "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
+        "resolv.conf": "nameserver 127.0.0.1\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     }
     return {name: os.fsencode(text) for name, text in files.items()}

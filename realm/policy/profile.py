@@ -20,6 +20,7 @@ from realm.policy import (
     system,
     workspaces,
 )
+from realm.policy.hosts import AllowList, endpoints
 from realm.policy.rules import Rules
 from realm.policy.selection import Selection, select
 from realm.policy.settings import Settings, for_workspace, workspace_folder
@@ -50,6 +51,7 @@ class Profile:
     etc_folder: Path
     witness: Witness
     rules: Rules
+    network: AllowList
     #: The folders and files beyond the workspace that the settings grant.
     granted: frozenset[Mount]
     untrusted: str | None
@@ -120,11 +122,19 @@ def build(workspace: str, asker: Asker) -> Profile:
             )
     variables = environment.for_commands(env, tools)
     limits = loaded.settings.limits.with_defaults()
+    listed = loaded.settings.network
+    network = AllowList(endpoints([*listed.allow, *listed.private]), endpoints(listed.private))
     return Profile(
         settings=loaded.settings,
         selection=selection,
         spec=SandboxSpec(
-            Path(workspace), kept / "home", shown, protected, variables, limits=limits
+            Path(workspace),
+            kept / "home",
+            shown,
+            protected,
+            variables,
+            limits=limits,
+            allowed=network.allowed,
         ),
         etc=etc,
         etc_folder=kept / "etc",
@@ -140,6 +150,7 @@ def build(workspace: str, asker: Asker) -> Profile:
             git=git,
             enforced="protect-paths" in capabilities,
         ),
+        network=network,
         granted=granted,
         untrusted=loaded.untrusted,
     )

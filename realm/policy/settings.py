@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, StringConstraints, ValidationError
 
 from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.gate import Mode
+from realm.policy import hosts
 from realm.policy.witness import Witness
 from realm.ports import Capability, Model
 
@@ -26,7 +27,7 @@ Switch = Annotated[bool, Field(strict=True)]
 PROJECT_FILE = "realm.toml"
 _MAX_BYTES = 1 << 20
 # Each file adds to these lists. For any other key, the later file wins.
-_ADDED_UP = {"pass_env", "read_only", "writable", "hide", "expose"}
+_ADDED_UP = {"pass_env", "read_only", "writable", "hide", "expose", "allow", "private"}
 
 
 def _some_path(text: str) -> str:
@@ -49,6 +50,24 @@ class FileSettings(Model):
     writable: Paths = []  # noqa: RUF012
     hide: Paths = []  # noqa: RUF012
     expose: Paths = []  # noqa: RUF012
+
+
+def _address(text: str) -> str:
+    if not hosts.is_address(text):
+        raise ValueError("it should be an IP address")
+    return text
+
+
+Hosts = list[Annotated[str, AfterValidator(hosts.normalize)]]
+
+
+class NetworkSettings(Model):
+    allow: Hosts = []  # noqa: RUF012
+    #: Allowed too, even at a private address.
+    private: Hosts = []  # noqa: RUF012
+    hosts: dict[
+        Annotated[str, StringConstraints(to_lower=True)], Annotated[str, AfterValidator(_address)]
+    ] = {}  # noqa: RUF012
 
 
 class LimitSettings(Model):
@@ -86,6 +105,7 @@ class Settings(Model):
     shell: Switch = True
     pass_env: list[Annotated[str, AfterValidator(_variable)]] = []  # noqa: RUF012
     files: FileSettings = Field(default_factory=FileSettings)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
     limits: LimitSettings = Field(default_factory=LimitSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
     drivers: dict[str, dict[str, Any]] = {}  # noqa: RUF012

@@ -39,6 +39,8 @@ def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, A
         "hidden_count": 0,
         "protected": [],
         "limits": None,
+        "allowed": [*settings.network.allow, *settings.network.private],
+        "forwards": [],
         "untrusted": None,
         "daemon_pid": None,
     }

@@ -84,6 +84,16 @@ class Gateway(stubs.OpenShellServicer):
 
         return GetSandboxConfigResponse()
 
+    def UpdateConfig(self, request, context):
+        self._find(request.name, context).spec.policy.CopyFrom(request.policy)
+        return api.UpdateConfigResponse(version=2, policy_hash="0" * 64)
+
+    def GetSandboxPolicyStatus(self, request, context):
+        revision = api.SandboxPolicyRevision(
+            version=request.version, status=api.POLICY_STATUS_LOADED
+        )
+        return api.GetSandboxPolicyStatusResponse(revision=revision, active_version=request.version)
+
     def ListSandboxes(self, request, context):
         key, _, value = request.label_selector.partition("=")
         found = [one for one in self.sandboxes.values() if one.metadata.labels.get(key) == value]

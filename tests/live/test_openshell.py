@@ -107,3 +107,17 @@ def test_a_closed_pipe_and_a_signal_to_the_group_give_their_statuses(user):
     endless = """"$@" run -- sh -c 'while :; do echo y; done' | head -1; echo ${PIPESTATUS[0]}"""
     assert user.host(endless).stdout == "y\n141\n"
     assert user.sh("kill 0").returncode == 143
+
+
+def test_the_allow_list_is_rendered_at_the_start_and_again_when_it_changes(user, gateway):
+    def rendered():
+        (sandbox,) = gateway.sandboxes.values()
+        rule = sandbox.spec.policy.network_policies["realm"]
+        return [(one.host, one.port or one.ports[0]) for one in rule.endpoints]
+
+    user.realm("allow", "*.example.com:22")
+    user.realm("up")
+    assert rendered() == [("**.example.com", 22)]
+    assert user.realm("allow", "example.org").returncode == 0
+    assert rendered() == [("**.example.com", 22), ("example.org", 80), ("example.org", 443)]
+    refused(user.realm("forward", "3000"), "CAPABILITY_MISSING", 1)

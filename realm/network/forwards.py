@@ -1,0 +1,70 @@
+"""Publishes a sandbox's ports on the host's loopback."""
+
+import errno
+import socket
+from contextlib import suppress
+from functools import partial
+
+from realm.kernel.errors import RealmError
+from realm.network import relay
+from realm.network.doors import Door, Doors, listen
+from realm.network.egress import HOST_UNREACHABLE, PORT_IN_USE
+from realm.network.inside import Inside
+from realm.network.upstream import LOOPBACK
+
+
+class Forwards:
+    """They outlast a sandbox that dies, so `network` is that of whichever one is up."""
+
+    def __init__(self, doors: Doors) -> None:
+        self._doors = doors
+        self.network: Inside | None = None
+        self._open: dict[int, tuple[int, Door]] = {}
+
+    def listed(self) -> list[dict[str, int]]:
+        return [{"host_port": one, "port": port} for one, (port, _) in sorted(self._open.items())]
+
+    def add(self, host_port: int, port: int) -> int:
+        """With a `host_port` of 0, any free one. Gives the one that it took."""
+        if self._open.get(host_port, (None,))[0] == port:
+            return host_port
+        listeners: list[socket.socket] = []
+        for address, family in zip(LOOPBACK, (socket.AF_INET, socket.AF_INET6), strict=True):
+            try:
+                listeners.append(listen(socket.socket(family), address, host_port))
+                host_port = listeners[0].getsockname()[1]
+            except OSError as error:
+                # The machine may have no IPv6. If another server is there, a browser would get it.
+                if not listeners or error.errno == errno.EADDRINUSE:
+                    for sock in listeners:
+                        sock.close()
+                    reason = f"cannot listen on the host's port {host_port}: {error.strerror}"
+                    fix = f"choose another with `realm forward HOST_PORT:{port}`, or 0 for any"
+                    raise RealmError(PORT_IN_USE, reason, fix) from None
+        self._open[host_port] = port, self._doors.open(listeners, partial(self._serve, port))
+        return host_port
+
+    def remove(self, host_port: int) -> bool:
+        if found := self._open.pop(host_port, None):
+            found[1].close()
+        return found is not None
+
+    def close(self) -> None:
+        for host_port in list(self._open):
+            self.remove(host_port)
+
+    async def _serve(self, port: int, client: socket.socket) -> bool:
+        server, network = None, self.network
+        for address in LOOPBACK:
+            if network and not server:
+                with suppress(OSError, RealmError):
+                    server = await relay.connect(await network.stream(address), (address, port))
+        if not server:
+            reason = f"port {port} is forwarded, but nothing listens there in the sandbox"
+            raise RealmError(HOST_UNREACHABLE, reason, "start the server with `realm run --detach`")
+        orderly = False
+        try:
+            orderly = await relay.join(client, server, None)
+        finally:
+            relay.close(server, reset=not orderly)
+        return orderly
