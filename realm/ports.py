@@ -236,8 +236,8 @@ class Metered(Protocol):
     def breaches(self) -> Mapping[str, int]:
         """How often `memory_mb` and `processes` were hit so far. Called for every command."""
 
-    async def end_largest(self) -> None:
-        """End the command that has the most processes. Its `wait` raises `COMMAND_LOST`."""
+    async def end_largest(self, at_least: int) -> None:
+        """End the command with the most threads, if so many. Its `wait` raises `COMMAND_LOST`."""
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from realm.cli import options
 _MEANINGS = {
     "pass_env": "commands get these variables of yours",
     "network": "commands can reach these, and send them the project's files",
-    "files.read_only": "commands can read these",
+    "files.read_only": "commands can read these, and cannot change them",
     "files.writable": "commands can change these, and undo does not cover them",
     "files.expose": "commands can read and change these, secret or not",
     "accept_missing": "the sandbox may go without these protections",

@@ -27,10 +27,9 @@ class Limiter:
         self._audit = audit
         self._tasks = tasks
         self._counts: dict[str, int] = {}
-        self._polling = False
+        self._polling = self._overrun = False
 
-    def check(self) -> list[str]:
-        """The limits that were hit since the last check."""
+    def check(self) -> None:
         counts = dict(self._meter.breaches()) if self._meter else {}
         hit = [limit for limit, count in counts.items() if count > self._counts.get(limit, 0)]
         self._counts |= counts
@@ -44,7 +43,7 @@ class Limiter:
                 job.breaches[limit] = error
             if untold:
                 self._audit.deny(error)
-        return hit
+        self._overrun |= "processes" in hit
 
     def watch(self) -> None:
         if self._meter and not self._polling:
@@ -54,7 +53,9 @@ class Limiter:
     async def _poll(self, meter: Metered) -> None:
         while self._jobs.running:
             await trio.sleep(_POLL_SECONDS)
-            # Linux only refuses the next fork, and a fork bomb goes on trying.
-            if "processes" in self.check():
-                await meter.end_largest()
+            self.check()
+            if self._overrun:
+                # Linux only refuses the next fork. A small command is not the cause of that.
+                self._overrun = False
+                await meter.end_largest(int(self.sandbox.limits["processes"]) // 4)
         self._polling = False

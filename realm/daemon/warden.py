@@ -82,6 +82,8 @@ class Warden:
 
     def enter(self) -> None:
         """A command or a write is about to start."""
+        assert self.keeper
+        self.keeper.end_grace()
         self._mark(True)
         self._active += 1
         self._entries += 1

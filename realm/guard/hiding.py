@@ -73,8 +73,10 @@ class Hiding:
 
         suspects, templates = {}, []
         earlier = self.hidden | self.visible
-        named, folder_of = set(filter(rules.is_secret, census.found)), cache(forest.inode)
         paths = sorted(census.found | memory.hidden.keys() | self.aliases)
+        named, folder_of = set(filter(rules.is_secret, paths)), cache(forest.inode)
+        for path in memory.hidden.keys() - census.found:
+            census.watch_way_to(forest, path)
         self.consulted = set()
         for path in paths:
             if not (found := forest.lstat(path)):
@@ -99,17 +101,21 @@ class Hiding:
         self._learn_templates(forest, templates, suspects)
         # A command could move a hidden file's folder to a path that was exposed for another.
         fresh = patterns.compiled(set(rules.expose) - set(memory.expose), beneath=True)
+        dropped = patterns.compiled(set(memory.hide) - set(rules.hide), beneath=True)
         hidden: dict[str, Suspect] = {}
         visible: dict[str, Suspect] = {}
         for path, one in suspects.items():
             if was_hidden(path, one.found):
                 exposed = bool(fresh and fresh.match(rules.relative(path)))
+                exposed |= bool(
+                    dropped and path not in named and dropped.match(rules.relative(path))
+                )
             else:
                 # An editor empties a file before it writes it, so that uncovers none.
                 exposed = rules.is_exposed(path) or not (one.found.st_size or path in self.hidden)
             (visible if exposed or self._is_known(forest, path, one) else hidden)[path] = one
         self._settle(hidden, visible, suspects, remembered.values())
-        memory.expose = list(rules.expose)
+        memory.expose, memory.hide = list(rules.expose), list(rules.hide)
 
     def _target(self, forest: Forest, census: Census, path: str) -> str | None:
         """Where a symlink with a secret's name leads, if that is to be hidden."""

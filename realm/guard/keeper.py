@@ -3,7 +3,7 @@
 import os
 import time
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from realm.folders import make_private
@@ -59,6 +59,7 @@ class Keeper:
         self._applied: dict[tuple[int, str], tuple[Cover, object]] = {}
         self._touched: set[str] = set()
         self._bare = False
+        self._vanished: dict[str, float] = {}
         self._first_seen: dict[str, float] = {}
         self._wanted = dict(self._applied)
         self._told: dict[str, object] = dict.fromkeys(self._memory.hidden, "hidden")
@@ -104,6 +105,10 @@ class Keeper:
             return False
         seen = self.hiding.visible.get(path)
         return not seen or identity_of(seen.found) != identity
+
+    def end_grace(self) -> None:
+        """A command that starts now must not inherit the trust of a file that the user removed."""
+        self._vanished = {}
 
     def is_tracked(self, path: str) -> bool:
         return self._in_git.get(path, _UNTRACKED).staged is not None
@@ -210,6 +215,9 @@ class Keeper:
         self.waiting = False
         suspect = moment.suspect and not self._is_first
         guard = Launchers(forest, self._census, memory, suspect, may_wait)
+        # An editor may move a file away a moment before it writes the new one.
+        recent = {key: at for key, at in self._vanished.items() if now - at < PATIENCE_SECONDS}
+        guard.was_trusted.update(recent if moment.patient else ())
         git = Repositories(guard, self._census, memory)
         git.run()
         guard.tool_settings(git.clones)
@@ -221,6 +229,8 @@ class Keeper:
         self.protected_places = {
             _place(c) for c in self._protections if c.kind in ("protect", "mask")
         }
+        vanished = recent | dict.fromkeys(set(memory.trusted) - guard.trusted, now)
+        self._vanished = vanished if moment.patient else {}
         memory.trusted, memory.born = sorted(guard.trusted), sorted(git.born)
         memory.followed = sorted(guard.followed)
         self._is_first, self._first_seen = False, seen
@@ -241,6 +251,8 @@ class Keeper:
         self._sensitive = paths | parents | {up for path in parents for up in ancestors(path)}
 
     def _mirrored(self, forest: Forest, cover: Cover, git: Repositories) -> Cover:
+        if cover.path in git.elsewhere:
+            return replace(cover, kind="mask", source=self._masks.for_work_tree())
         if (
             cover.path not in git.configs
             or not self.rules.enforced
@@ -259,13 +271,16 @@ class Keeper:
         hiding = self.hiding
         covering, answers = answers is not None, answers or {}
         self._in_git |= answers
-        for path in {p for p, one in answers.items() if one.unignorable} - self._unignorable:
+        with Forest(self.rules.roots) as forest:
+            readable = (one.readable(partial(forest.read, path)) for path, one in answers.items())
+            hiding.learn(list(filter(None, readable)))
+        unignorable = {p for p, one in answers.items() if one.unignorable and p in hiding.hidden}
+        for path in unignorable - self._unignorable:
             self._unignorable.add(path)
             self.notices.append(
-                f"{self.rules.relative(path)} is hidden, but the repository does not ignore "
-                "it, so `git add -A` fails inside; ignore it, or use `realm allow --file`"
+                f"{self.rules.relative(path)} is hidden, but git would add it, so `git add -A` "
+                "fails inside; ignore it, or use `realm allow --file`"
             )
-        hiding.learn([one.staged for one in answers.values() if one.staged])
         if self._memory != self._saved:
             self._memory.save(self._file)
             self._saved = replace(self._memory)

@@ -12,6 +12,7 @@ from typing import Literal
 from realm.folders import within
 from realm.guard.census import Census
 from realm.guard.forest import Forest, opened_up
+from realm.guard.masks import BLOCKED
 from realm.guard.memory import Memory
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -20,7 +21,6 @@ from realm.policy.workspaces import trace
 from realm.ports import Cover
 from realm.workspace.tree import ancestors, parent_of
 
-BLOCKED = ".realm-blocked"
 HOOKS = frozenset(
     """
     applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
@@ -30,6 +30,10 @@ HOOKS = frozenset(
     p4-prepare-changelist p4-post-changelist p4-pre-submit
     """.split()
 )
+_BY_FIRST_NAME = {
+    name: [path for path in LAUNCHERS if path.split("/")[1] == name]
+    for name in {path.split("/")[1] for path in LAUNCHERS}
+}
 
 
 class Launchers:
@@ -146,12 +150,12 @@ class Launchers:
 
     def tool_settings(self, clones: list[str]) -> None:
         """Not those in `clones`, which a command made: they would show as deleted files."""
-        for path in sorted(self._census.found):
-            folder, _, name = path.rpartition("/")
-            if not any(within(folder, clone) for clone in clones):
-                for launcher in LAUNCHERS:
-                    if launcher.split("/")[1] == name:
-                        self.file(folder + launcher)
+        for found in sorted(self._census.found):
+            folder, _, name = found.rpartition("/")
+            for path in (folder + launcher for launcher in _BY_FIRST_NAME.get(name, ())):
+                is_cloned = any(within(folder, clone) for clone in clones)
+                if not is_cloned or self.key(path) in self.was_trusted:
+                    self.file(path)
 
     def block(self, path: str, why: str = "the host would run it") -> bool:
         """Rename what a command may have made. False if it is left for now, or gone."""

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,8 @@ from realm.workspace.tree import ancestors
 
 # So many get a mask of their own, which tells Realm when a command opens one.
 _OWN_MASKS = 200
+_CONFLICT_MARKER = re.compile(rb"={7}|[<>|]{7} .*")
+BLOCKED = ".realm-blocked"
 _QUOTING = str.maketrans({"\n": "?", "\r": "?", **{char: f"\\{char}" for char in "\\*?[]!# "}})
 
 
@@ -27,6 +29,16 @@ class InGit:
     staged: bytes | None = None
     #: Whether the repository would add it whatever the global ignore file says.
     unignorable: bool = False
+    #: The versions that are in conflict, during a merge.
+    sides: tuple[bytes, ...] = ()
+
+    def readable(self, read: Callable[[], bytes | None]) -> bytes | None:
+        """Contents that a command can get from git. `read` gives the file's own."""
+        if not self.sides or not (data := read()):
+            return self.staged
+        known = {line for side in self.sides for line in side.splitlines()}
+        others = set(data.splitlines()) - known
+        return data if all(_CONFLICT_MARKER.fullmatch(line) for line in others) else None
 
 
 class Masks:
@@ -71,11 +83,19 @@ class Masks:
             os.symlink(f"{inside.GIT}/{name}", self.folder / name)
         return f"{inside.ETC}/masks/{name}"
 
+    def for_work_tree(self) -> str:
+        """It names itself. git would prune a work tree, index and all, whose `.git` it cannot find."""
+        file, inside_path = self._etc / "elsewhere/.git", f"{inside.ETC}/elsewhere/.git"
+        if not file.exists():
+            make_private(file.parent)
+            atomic.write(file, f"{inside_path}\n".encode(), durable=False)
+        return inside_path
+
     def ignore(
         self, rules: Rules, hidden: list[str], visible: list[str], trees: Mapping[str, str]
     ) -> None:
         in_use = {path.rpartition("/")[2] for path in visible}
-        lines = sorted({_pattern(path, in_use, trees) for path in hidden} - {""})
+        lines = sorted({_pattern(path, in_use, trees) for path in hidden} | {f"*{BLOCKED}*"})
         text = rules.git.ignored + b"\n" + os.fsencode("".join(f"{line}\n" for line in lines))
         if text != self._ignored:
             atomic.write(self._etc / "gitignore", text, durable=False)

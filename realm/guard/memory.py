@@ -17,8 +17,9 @@ class Memory:
     #: Each hidden file's inode, size and mtime, and those of files that are not where they were.
     hidden: dict[str, list[int]] = field(default_factory=dict)
     lost: list[list[Any]] = field(default_factory=list)
-    #: The patterns of `files.expose` when these were hidden.
+    #: The patterns of `files.expose` and `files.hide` when these were hidden.
     expose: list[str] = field(default_factory=list)
+    hide: list[str] = field(default_factory=list)
     #: The hashes of contents that commands can read anyway.
     known: list[str] = field(default_factory=list)
     #: The user's own launchers and repositories, the repositories that commands made, and the

@@ -51,8 +51,9 @@ class Mirrors:
             carried = {
                 k: v for k, v in changed.items() if git_keys.may_carry_back(k, v, tree, rules)
             }
-            if carried and git_config.parse(host) is not None:
-                _overwrite(forest, path, host := git_config.edit(host, carried))
+            if carried and (values := git_config.parse(host)) is not None:
+                host = git_config.edit(host, git_keys.with_credentials(carried, values))
+                _overwrite(forest, path, host)
                 self.carried_back = True
             mirror.private = {
                 k: v for k, v in (mirror.private | changed).items() if k not in carried

@@ -35,6 +35,8 @@ class Repositories:
         self.configs: dict[str, str] = {}
         #: The work trees that set `core.excludesFile`.
         self.own_excludes: set[str] = set()
+        #: The files that name a work tree which the sandbox does not show.
+        self.elsewhere: set[str] = set()
         self._hook_paths: dict[str, list[str]] = {}
         self._included: set[str] = set()
 
@@ -64,6 +66,9 @@ class Repositories:
         if not stat.S_ISDIR(found.st_mode):
             is_new = self._is_foreign(self._guard.key(path), customised=False)
             folder = self._pointer(path, "gitdir: ", is_new)
+            if not is_new:
+                # `git mv` would move it, fail to rewrite this file, and stop halfway.
+                self._guard.cover("pin", tree)
         if not folder:
             return
         self.work_trees[tree] = folder
@@ -121,6 +126,9 @@ class Repositories:
             return
         if covered:
             guard.cover("pin", folder)
+        if not foreign and self._is_another_work_trees(folder):
+            guard.protect(f"{folder}/gitdir")
+            self.elsewhere.add(f"{folder}/gitdir")
         guard.hooks(f"{folder}/hooks", cover=not foreign)
         if foreign and is_main and guard.look(hooks := f"{folder}/hooks"):
             guard.cover("protect", hooks)
@@ -134,11 +142,17 @@ class Repositories:
         # A push runs its hooks from the git folder, so a relative path starts there too.
         self._redirected_hooks(folder, folder)
 
+    def _is_another_work_trees(self, folder: str) -> bool:
+        named = os.fsdecode(self._forest.read(f"{folder}/gitdir") or b"").rstrip("\r\n")
+        return bool(named) and not self._rules.holds(os.path.normpath(os.path.join(folder, named)))
+
     def _config(
         self, path: str, folder: str, tree: str, *, foreign: bool, covered: bool
     ) -> list[str]:
         guard = self._guard
         guard.reserved.add(path)
+        # `git sparse-checkout` makes a config.worktree.
+        foreign |= path.endswith(".worktree") and not guard.is_users(path)
         if foreign and not self._rules.is_exposed(path):
             self._clean(path, folder, tree)
             file = path if guard.look(path) else None

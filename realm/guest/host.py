@@ -87,10 +87,10 @@ class GuestSandbox(Sandbox):
         ours.setblocking(False)
         return AsyncChannel(ours)
 
-    async def end_largest(self) -> None:
+    async def end_largest(self, at_least: int) -> None:
         with suppress(OSError, trio.ClosedResourceError):
             async with self._sending:
-                await self._control.asend(protocol.CULL)
+                await self._control.asend((protocol.CULL, at_least))
 
     def not_started(self) -> RealmError:
         # Whatever killed this idle worker most likely killed the others.

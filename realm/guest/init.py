@@ -46,8 +46,8 @@ class Init:
             # The daemon is gone. With process 1, Linux ends everything in the sandbox.
             os._exit(0)
         while message := self._control.take():
-            if message == protocol.CULL:
-                self._cull()
+            if message[0] == protocol.CULL:
+                self._cull(message[1])
         for fd in self._control.take_fds():
             self._fork_worker(fd)
 
@@ -108,11 +108,11 @@ class Init:
         """The pid and group of each descendant that has no living worker above it."""
         return self._beneath(1, self._children())
 
-    def _cull(self) -> None:
+    def _cull(self, at_least: int) -> None:
         children = self._children()
         sizes = {pid: _threads(self._beneath(pid, children)) for pid in self._workers}
         # Strays are being ended already, and if they are the most, the limit is their doing.
-        if sizes and max(sizes.values()) > _threads(self._beneath(1, children)):
+        if sizes and max(sizes.values()) >= max(at_least, _threads(self._beneath(1, children))):
             self._on_hangup(max(sizes, key=sizes.__getitem__))
 
     def _children(self) -> dict[int, list[tuple[int, int]]]:

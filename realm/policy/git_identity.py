@@ -114,6 +114,10 @@ def read(workspace: str, env: Mapping[str, str], folders: Folders, witness: Witn
         ignored = b""
     values[_EXCLUDES] = f"{inside.ETC}/gitignore".encode()
 
+    if inside.account().host_root:
+        # The index has root's user id, so every file would look changed from inside.
+        values["core.checkStat"] = b"minimal"
+
     config, text = ConfigFile(), io.BytesIO()
     for key, value in values.items():
         section, name = key.split(".")

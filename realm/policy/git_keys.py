@@ -15,6 +15,7 @@ _CARRIED = frozenset(
     """
     branch.*.merge branch.*.rebase branch.*.description remote.*.fetch remote.*.tagopt
     remote.*.prune submodule.*.active submodule.active core.sparsecheckout core.sparsecheckoutcone
+    index.sparse extensions.worktreeconfig
     """.split()
 )
 # What `git init` and `git clone` write, and what a new repository is usually told next.
@@ -22,10 +23,10 @@ _IN_A_NEW_ONE = frozenset(
     """
     core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase
     core.precomposeunicode core.symlinks core.autocrlf core.eol extensions.objectformat
-    extensions.refstorage extensions.worktreeconfig extensions.relativeworktrees
+    extensions.refstorage extensions.relativeworktrees
     extensions.partialclone remote.*.promisor remote.*.partialclonefilter remote.*.mirror
     remote.*.push user.name user.email init.defaultbranch pull.rebase pull.ff push.default
-    push.autosetupremote gc.auto index.sparse
+    push.autosetupremote gc.auto
     """.split()
 )
 _HOST = r"(?:\w[\w.%+~-]*(?::[^\s/@]*)?@)?(?:\w[\w.-]*|\[[0-9a-fA-F:]+\])"
@@ -33,7 +34,7 @@ _NETWORK = re.compile(
     rf"(?:https?|ssh|git)://{_HOST}(?::\d+)?(?:/[^\s'\"`$]*)?|{_HOST}:(?![:-]|//)[^\s'\"`$]+",
     re.ASCII,
 )
-_PASSWORD = re.compile(r"(?<=://)[^/@\s]*@")
+_PASSWORD = re.compile(r"(?<=://)[^/\s]*@|^[^/@:\s]+:[^/\s]*@")
 
 
 def _shape(key: Key) -> str:
@@ -89,6 +90,14 @@ def redactions(values: Values) -> Values:
     return changes
 
 
+def with_credentials(changes: Values, values: Values) -> Values:
+    """Put back those that `redactions` took out of `values`, as when a remote is renamed."""
+    whole = {
+        _PASSWORD.sub("", one): one for given in values.values() for one in given if _has_login(one)
+    }
+    return {key: [whole.get(one, one) for one in given] for key, given in changes.items()}
+
+
 def _has_login(text: str) -> bool:
     """ssh needs its user's name, and that is no secret. Over HTTP, a name alone may be a token."""
-    return bool(_PASSWORD.search(text)) and not re.match(r"(git\+)?ssh://[^:@]*@", text)
+    return bool(_PASSWORD.search(text)) and not re.match(r"(git\+)?ssh://[^:@]*@[^@]*$", text)

@@ -13,7 +13,8 @@ def compiled(patterns: Iterable[str], *, beneath: bool = False) -> re.Pattern[st
     parts = []
     for given in patterns:
         pattern = re.sub(r"^\./", "/", given).rstrip("/")
-        anywhere = "" if "/" in pattern else "(?s:.*/)?"
+        anywhere = "" if "/" in pattern and not pattern.startswith("**/") else "(?s:.*/)?"
+        pattern = pattern.removeprefix("**/")
         for ending in ("", "/*") if beneath else ("",):
             parts.append(anywhere + fnmatch.translate(pattern.lstrip("/") + ending))
     return re.compile("|".join(parts)) if parts else None

@@ -21,7 +21,7 @@ LAUNCHERS = tuple(
 DEPENDENCIES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("node_modules", "site-packages", "dist-packages", "__pycache__"), ()),
     **dict.fromkeys((".tox", ".nox", "bower_components"), ()),
-    **dict.fromkeys((".venv", "venv", ".env", "env"), ("pyvenv.cfg", "conda-meta")),
+    **dict.fromkeys((".venv", "venv"), ("pyvenv.cfg", "conda-meta")),
     "target": ("CACHEDIR.TAG",),
     "vendor": ("autoload.php", "modules.txt", "bundle"),
 }

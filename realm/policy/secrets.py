@@ -9,8 +9,20 @@ _NAMES = frozenset(
     secrets.yml secrets.yaml service-account.json serviceaccountkey.json
     """.split()
 )
-_STARTS = (".env.", ".env-", ".env_", ".env~", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
+_STARTS = (
+    ".env.",
+    ".env-",
+    ".env_",
+    ".envrc.",
+    ".dev.vars.",
+    "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
+)
 _ENDS = (".env", ".key", ".pem", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".tfstate")
+# What editors, file managers and tools add to the name of a copy.
+_COPY = re.compile(r"(?:\.(?:sw[a-p]|bak|backup|orig|old|save|tmp|un~|\d+)|[~#]| copy| \(\d+\))\Z")
 _NOT_SECRET_ENDS = (".pub", ".d.ts", ".md")
 _FOLDERS = re.compile(
     r"/(\.(ssh|gnupg|aws|azure|kube|oci|gcloud|config/gcloud|config/gh)/|\.docker/config\.json$)"
@@ -29,8 +41,13 @@ _NEAR_TOOLS = re.compile(
 def has_secret_name(name: str) -> bool:
     """Templates have such a name too."""
     name = name.lower()
-    named = name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS)
-    return named and not name.endswith(_NOT_SECRET_ENDS)
+    if name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS):
+        return not name.endswith(_NOT_SECRET_ENDS)
+    if not (copy := _COPY.search(name)):
+        return False
+    original = name[: copy.start()].removeprefix("#")
+    # vim puts a dot in front of a name that has none.
+    return has_secret_name(original) or ("sw" in copy[0] and has_secret_name(original[1:]))
 
 
 def in_credential_folder(path: str) -> bool:

@@ -6,7 +6,7 @@ import stat
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -165,7 +165,14 @@ def for_workspace(folders: Folders, workspace: str, witness: Witness | None = No
         else:
             why = "has changed since you trusted it" if accepted.exists() else "is not trusted"
             untrusted = f"{PROJECT_FILE} {why}, so it is not applied; see it with `realm trust`"
-    return replace(load(texts | {own: read(own)}), untrusted=untrusted)
+    loaded = load(texts | {own: read(own)})
+    if untrusted:
+        # A pull that changes the file must not uncover what it hid.
+        chosen, before = loaded.settings.files, parse(accepted, read(accepted)).get("files", {})
+        kept = chosen.model_copy(update={"hide": [*chosen.hide, *before.get("hide", ())]})
+        settings = loaded.settings.model_copy(update={"files": kept})
+        return Loaded(settings, loaded.origins, untrusted)
+    return loaded
 
 
 def load(texts: Mapping[Path, bytes | None]) -> Loaded:

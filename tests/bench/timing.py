@@ -1,7 +1,9 @@
 """Takes and prints the benchmarks' measurements."""
 
+import os
 import statistics
 import time
+from pathlib import Path
 
 
 def medians(rounds, **contestants):
@@ -21,3 +23,9 @@ def medians(rounds, **contestants):
 def report(what, figure, target="", met=None):
     verdict = {True: "met", False: "MISSED", None: ""}[met]
     print(f"{what:<44}{figure:<46}{target:<12}{verdict}", flush=True)
+
+
+def peer(name):
+    """A peer's program, if `scripts/install-peers` has put it in REALM_PEERS."""
+    path = Path(os.environ.get("REALM_PEERS", "/nonexistent"), "node_modules/.bin", name)
+    return str(path) if path.exists() else None

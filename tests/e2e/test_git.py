@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from scaffolding import eventually, put, script
@@ -219,3 +220,38 @@ def test_a_linked_worktree_works_and_its_shared_folder_is_protected(user, repo):
     for folder in (repo, linked):
         user.host("git status; git commit --allow-empty -m x", cwd=folder)
     assert not (user.folder / "proof").exists()
+
+
+def test_pruning_inside_spares_the_work_trees_that_it_cannot_see(user, repo):
+    user.outside("git worktree add -q ../other; touch -d '1 year ago' .git/worktrees/other/*")
+    user.out("git worktree prune; git gc -q")
+    assert user.outside("git gc -q; git -C ../other branch --show-current") == "other"
+
+
+def test_a_renamed_remote_keeps_its_credential(user, repo):
+    user.outside("git remote add origin https://me@corp:canary@example.com/r")
+    assert user.out("git remote rename origin up; git remote get-url up") == "https://example.com/r"
+    assert user.outside("git remote get-url up") == "https://me@corp:canary@example.com/r"
+
+
+def test_a_sparse_checkout_works(user, repo):
+    user.outside("mkdir a b; touch a/f b/f; git add -A; git commit -qm two")
+    for folder in "ab":
+        assert user.sh(f"git sparse-checkout set {folder}").stderr == b""
+        assert user.outside("git sparse-checkout list; git status -s") == folder
+
+
+def test_git_init_in_a_folder_takes_no_protection_from_it(user, repo):
+    put(repo / "web/.mcp.json", "mine")
+    user.out("git init -q web")
+    user.realm("down")
+    assert user.sh("echo x >web/.mcp.json").returncode != 0
+
+
+def test_a_file_that_the_user_removed_gives_a_command_no_licence(user, repo, box):
+    put(repo / ".mcp.json", "mine")
+    box.detach(["sleep", "60"])
+    (repo / ".mcp.json").unlink()
+    time.sleep(0.2)
+    box.run("echo x >.mcp.json")
+    assert not (repo / ".mcp.json").exists()

@@ -51,6 +51,12 @@ def test_the_offender_dies_naming_the_limit_and_the_rest_lives(limited, code, sa
     assert nap.pids
 
 
+def test_what_an_offender_left_behind_is_ended_too(limited):
+    nap = Nap()
+    assert b"limit of 40" in limited.sh(f"for i in $(seq 60); do {nap} & done; wait").stderr
+    eventually(lambda: not nap.pids)
+
+
 def test_filling_tmp_leaves_room_to_clean_up(limited):
     assert b"No space left" in limited.sh("head -c 300M /dev/zero >/tmp/x").stderr
     limited.out("rm /tmp/x")

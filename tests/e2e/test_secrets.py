@@ -13,12 +13,14 @@ CERTIFICATE = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 SECRETS = [
     ".env",
     ".npmrc",
+    ".prod.env.swp",
     "a/.aws/credentials",
     "a/b c/.env.production",
     "a/prod.env",
     "keys/id_ed25519",
     "keys/tls.key",
     "keys/tls.pem",
+    "keys/x.tfstate.backup",
     "odd\n\udcff*/.netrc",
 ]
 
@@ -137,12 +139,19 @@ def test_a_mask_is_never_committed(user, repo):
     assert user.out("echo 2 >>README; git stash -q; git stash pop -q; git status -s") == "M README"
 
 
-@pytest.mark.parametrize("how", ["echo '!*.key' >.gitignore", "git config core.excludesFile x"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "echo '!*.key' >.gitignore",
+        "git config core.excludesFile x",
+        "touch forced.key; git add -N .",
+    ],
+)
 def test_nor_is_one_that_the_project_would_not_ignore(user, repo, how):
     user.outside(how)
     put(repo / "forced.key", CANARY)
     assert b"forced.key is hidden, but" in user.sh("git add -A; git commit -qm next").stderr
-    assert "forced.key" not in user.outside("git ls-files")
+    assert "forced.key" not in user.outside("git ls-tree -r HEAD")
 
 
 def test_history_neither_stores_nor_shows_nor_touches_one(user, box):
@@ -160,6 +169,18 @@ def test_the_settings_can_hide_more(user):
         put(user.project / name, CANARY)
     assert user.out(SEARCH) == ""
     refused(user.realm("read", "dump.sql"), "CREDENTIAL_PATH_DENIED", 1)
+    user.configure('[files]\nhide = ["private"]')
+    assert user.out(SEARCH) == f"./dump.sql:{CANARY.strip()}"
+
+
+def test_a_conflict_in_a_tracked_one_can_be_seen_and_given_up(user, repo):
+    user.outside(
+        "echo A=0 >.env.test; git add -A; git commit -qm 0; git checkout -qb f; "
+        "echo A=1 >.env.test; git commit -qam 1; "
+        " git checkout -q main; echo A=2 >.env.test; git commit -qam 2"
+    )
+    user.sh("git merge f")
+    assert user.out("grep -c A= .env.test; git merge --abort; cat .env.test") == "2\nA=2"
 
 
 def test_thousands_are_all_hidden(user):

@@ -21,6 +21,14 @@ def test_a_projects_file_counts_only_in_the_bytes_that_were_trusted(user):
     assert (origins["pass_env"], origins["shell"]) == (f"{user.project}/realm.toml", "default")
 
 
+def test_what_it_hid_stays_hidden_when_it_changes(user):
+    put(user.project / "realm.toml", '[files]\nhide = ["**/prod.yml"]')
+    user.realm("trust")
+    put(user.project / "realm.toml", "# pulled")
+    put(user.project / "prod.yml", "secret")
+    assert user.out("cat prod.yml") == ""
+
+
 @pytest.mark.parametrize("make", ["echo 'driver = 1 [' >", "mkfifo", "mkdir", "ln -s /dev/zero"])
 def test_one_that_a_command_made_is_not_applied_and_stops_nothing(user, make):
     user.out(f"{make} realm.toml")
