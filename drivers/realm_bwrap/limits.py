@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -44,13 +45,16 @@ def settings_for(limit: str, value: float, version: int) -> dict[str, str]:
 def scope_argv(name: str, pid: int) -> list[str]:
     """With Delegate, systemd leaves the scope's inside to Realm, and does not stop it on an OOM."""
     properties = [
-        *("PIDs", "au", "1", str(pid)),
-        *("Delegate", "b", "true"),
-        *("TasksMax", "t", str(2**64 - 1)),
-        *("CollectMode", "s", "inactive-or-failed"),
+        ("PIDs", "au", "1", str(pid)),
+        ("Delegate", "b", "true"),
+        ("TasksMax", "t", str(2**64 - 1)),
+        ("CollectMode", "s", "inactive-or-failed"),
+        # A sandbox's process 1 never gets SIGTERM, and systemd would wait 90 s for it.
+        ("KillSignal", "i", str(signal.SIGKILL.value)),
     ]
     method = [_SYSTEMD, "/org/freedesktop/systemd1", f"{_SYSTEMD}.Manager", "StartTransientUnit"]
-    arguments = ["ssa(sv)a(sa(sv))", f"{name}.scope", "fail", "4", *properties, "0"]
+    array = [str(len(properties)), *(word for words in properties for word in words)]
+    arguments = ["ssa(sv)a(sa(sv))", f"{name}.scope", "fail", *array, "0"]
     return [_BUSCTL, "--user" if os.geteuid() else "--system", "call", *method, *arguments]
 
 
@@ -64,7 +68,6 @@ def _write(file: Path, text: str) -> None:
 
 class Confinement:
     def __init__(self, context: Context, session: str) -> None:
-        self._context = context
         self._name = sandbox_name(session)
         self._record = context.folder / _RECORDS / session
 
@@ -89,22 +92,24 @@ class Confinement:
     async def _delegated_scope(self, pid: int) -> Path | None:
         if not os.path.exists("/run/systemd/system") or not os.path.exists(_BUSCTL):
             return None
-        runtime = self._context.env.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
         with trio.move_on_after(_SCOPE_SECONDS):
             done = await trio.run_process(
                 scope_argv(self._name, pid),
-                env={"XDG_RUNTIME_DIR": runtime},
+                # Not the caller's, which after `su` is another user's.
+                env={"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"},
                 capture_stdout=True,
                 capture_stderr=True,
                 check=False,
             )
             if done.returncode:
-                log.warning("systemd gave no scope: %s", done.stderr.decode(errors="replace"))
+                said = done.stderr.decode(errors="replace").strip()
+                log.warning("systemd gave no scope: %s", said)
                 return None
             # The call only queues the job.
             while (scope := folder_of(pid, "")[0]).name != f"{self._name}.scope":
                 await trio.sleep(0.002)
             return scope
+        log.warning("systemd gave no scope within %s s", _SCOPE_SECONDS)
         return None
 
     def _confine(
