@@ -414,3 +414,5 @@ class Operation(Generic[P]):
     perform: Callable[[Call, P], Awaitable[dict[str, Any]]]
     #: How the gate treats it. None is for reads, which are not gated.
     mutation: Literal["command", "write"] | None = "command"
+    #: For a model. With one, `realm mcp` offers it as a tool, so it must not widen any policy.
+    description: str = ""

@@ -108,6 +108,12 @@ async def _ask(call: Call, params: Question) -> dict[str, Any]:
     return {"content": reply["content"]}
 
 
-tools = Operation(Model, _tools)
-call = Operation(ToolCall, _call)
-ask = Operation(Question, _ask)
+tools = Operation(
+    Model,
+    _tools,
+    description="List the tools and agents of the Anda engine, and which are allowed.",
+)
+call = Operation(
+    ToolCall, _call, description="Call an allowed tool of the Anda engine with JSON arguments."
+)
+ask = Operation(Question, _ask, description="Give a prompt to an allowed agent of the Anda engine.")

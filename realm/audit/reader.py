@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,11 +27,11 @@ def latest(folder: Path, limit: int) -> list[Record]:
     return list(itertools.islice(newest_first(folder), limit))[::-1]
 
 
-def follow(folder: Path, limit: int) -> Iterator[Record]:
-    records = latest(folder, max(limit, 1))
-    yield from records[-limit:] if limit else ()
-    seen = records[-1]["seq"] if records else 0
-    while True:
+def records(folder: Path, limit: int, follows: Callable[[], bool]) -> Iterator[Record]:
+    found = latest(folder, max(limit, 1))
+    yield from found[-limit:] if limit else ()
+    seen = found[-1]["seq"] if found else 0
+    while follows():
         time.sleep(_POLL_SECONDS)
         new = []
         for record in newest_first(folder):

@@ -1,8 +1,11 @@
-"""The entry point. It sends `realm run -- …` past click, which takes longer to import than the
-whole command takes to run, and straight to the function that click's `run` calls too."""
+"""The entry point. It sends `realm run -- …` and `realm hook …` past click, which takes longer to
+import than they take to run, and straight to the functions that click's commands call too."""
 
 import os
 import sys
+
+# By name, since a search of the entry points would take longer than the hook does.
+_HOOKS = "realm_hosts.hook"
 
 
 def main() -> None:
@@ -16,6 +19,8 @@ def main() -> None:
         from realm.cli.foreground import run
 
         os._exit(run(None, sys.argv[3:]))
+    if sys.argv[1:2] == ["hook"] and sys.argv[2:] and not any(w[:1] == "-" for w in sys.argv[2:]):
+        os._exit(__import__(_HOOKS, fromlist=["main"]).main(sys.argv[2:]))
     from realm.cli.app import app
 
     app(prog_name="realm")

@@ -25,10 +25,11 @@ def run(
     env: dict[str, str] | None = None,
     timeout: float | None = None,
     complain: Callable[[RealmError], None] = complain,
+    **more: object,
 ) -> int:
     try:
         caller = listening(Caller(workspace))
-        outcome = attach.run(caller, parameters(argv, caller.folder(), env, timeout))
+        outcome = attach.run(caller, parameters(argv, caller.folder(), env, timeout) | more)
     except (attach.Interrupted, KeyboardInterrupt) as interrupted:
         number: int = interrupted.args[0] if interrupted.args else _SIGINT
         if number == _SIGINT:

@@ -3,56 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from realm.client import dial
+from realm.client import arguments, dial
+from realm.client.arguments import StrPath
 from realm.client.capture import Capture
-from realm.client.connection import Caller, Connection, portable
-from realm.client.running import Drain, Running, parameters
+from realm.client.connection import Caller, Connection
+from realm.client.results import Contents, Output, Result
+from realm.client.running import Drain, Running
 from realm.kernel import errors
 from realm.kernel.errors import RealmError as RealmError
 from realm.streams import Feed
-from realm.wire import MAX_FILE
 
-StrPath = str | os.PathLike[str]
 MAX_OUTPUT = 64 << 20
 _NOT_TALKING = (errors.VERSION_MISMATCH, errors.DAEMON_UNREACHABLE, errors.DAEMON_DIED)
-
-
-@dataclass(frozen=True)
-class Result:
-    #: As `realm run` exits: 128+N after signal N, 124 on a timeout, 127 if not found.
-    exit_code: int
-    stdout: bytes
-    stderr: bytes
-    timed_out: bool = False
-    #: Whether the middle of a stream was left out to stay within `max_output`.
-    truncated: bool = False
-    #: The job that holds the processes which the command left in the background.
-    job: int | None = None
-    #: What Realm has to say beside the result, such as that a file is too large to be undone.
-    notices: tuple[str, ...] = ()
-
-    @property
-    def text(self) -> str:
-        """`stdout` as text."""
-        return self.stdout.decode(errors="replace")
-
-
-class Contents(bytes):
-    """What `read` gives: the bytes, and what is known of the whole file."""
-
-    size: int
-    #: SHA-256, for `expect`. None for a file that is too large to be read at once.
-    hash: str | None
-
-    @property
-    def text(self) -> str:
-        return self.decode(errors="replace")
 
 
 class Box:
@@ -61,6 +28,8 @@ class Box:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
+        self._interrupted = False
         self._pid = os.getpid()
 
     @property
@@ -88,7 +57,10 @@ class Box:
             connection = self._idle.pop()
         except IndexError:
             connection = Connection(self._caller)
+        self._busy.add(connection)
         try:
+            if self._interrupted:
+                connection.abort()
             yield connection
         except BaseException as error:
             # Hanging up also ends the command, if one is running.
@@ -96,7 +68,15 @@ class Box:
             if isinstance(error, OSError) and error.errno in errors.OUT_OF_RESOURCES:
                 raise errors.from_os_error(error, "reach the daemon") from error
             raise
+        finally:
+            self._busy.discard(connection)
         self._idle.append(connection)
+
+    def interrupt(self) -> None:
+        """From any thread: end the calls that are under way, and their commands, and all later."""
+        self._interrupted = True
+        for connection in list(self._busy):
+            connection.abort()
 
     def call(self, operation: str, /, **params: Any) -> dict[str, Any]:
         """Call any of the daemon's operations, such as one that a plugin adds."""
@@ -120,33 +100,63 @@ class Box:
         max_output: int = MAX_OUTPUT,
     ) -> Result:
         """Run a command and wait for it. A stream with a callback goes there, and is not kept."""
-        params = _parameters(argv, cwd, env, timeout)
-        if not isinstance(input, bytes | bytearray | str | None):
-            raise _invalid("input is neither bytes nor a string", "read it first, and pass that")
         if not isinstance(max_output, int) or max_output < 0:
-            raise _invalid("max_output is not a size", "pass a number of bytes")
-        out, err, feed = Capture(max_output), Capture(max_output), None
+            raise arguments.invalid("max_output is not a size", "pass a number of bytes")
+        out, err = Capture(max_output), Capture(max_output)
+        params = arguments.command(argv, cwd, env, timeout)
+        with self._running(
+            params, input, on_stdout or out.write, on_stderr or err.write
+        ) as running:
+            outcome = running.finish()
+        return _result(outcome, out.value(), err.value(), out.truncated or err.truncated)
+
+    def stream(
+        self,
+        argv: Sequence[StrPath] | str,
+        *,
+        input: bytes | str | None = None,
+        cwd: StrPath = "",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Generator[Output | Result, None, None]:
+        """Each piece of output as it comes, and last the `Result`. Closing it ends the command."""
+        pieces: list[Output] = []
+        with self._running(
+            arguments.command(argv, cwd, env, timeout),
+            input,
+            lambda data: pieces.append(Output("stdout", data)),
+            lambda data: pieces.append(Output("stderr", data)),
+        ) as running:
+            outcome = None
+            while outcome is None:
+                outcome = running.turn()
+                yield from pieces
+                pieces.clear()
+        yield _result(outcome, b"", b"", False)
+
+    @contextmanager
+    def _running(
+        self,
+        params: dict[str, Any],
+        input: bytes | str | None,
+        on_stdout: Callable[[bytes], object],
+        on_stderr: Callable[[bytes], object],
+    ) -> Iterator[Running]:
+        if not isinstance(input, bytes | bytearray | str | None):
+            raise arguments.invalid("input is neither bytes nor a string", "read it, and pass that")
+        feed = None
         with self._connection() as connection, Running(connection) as running:
-            running.output(Drain(on_stdout or out.write), "stdout")
-            running.output(Drain(on_stderr or err.write), "stderr")
+            running.output(Drain(on_stdout), "stdout")
+            running.output(Drain(on_stderr), "stderr")
             if input:
                 data = input.encode() if isinstance(input, str) else input
                 feed = Feed(running.loop, None, running.input("stdin"), data)
             try:
                 running.start(params)
-                outcome = running.finish()
+                yield running
             finally:
                 if feed:
                     feed.close()
-        return Result(
-            outcome["exit_code"],
-            out.value(),
-            err.value(),
-            outcome["ending"] == "timed out",
-            out.truncated or err.truncated,
-            outcome["job"],
-            tuple(outcome["notices"]),
-        )
 
     def detach(
         self,
@@ -157,7 +167,7 @@ class Box:
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """Start a command as a job, and describe it as `ps` does."""
-        return self.call("detach", **_parameters(argv, cwd, env, timeout))
+        return self.call("detach", **arguments.command(argv, cwd, env, timeout))
 
     def ps(self, *, all: bool = False) -> list[dict[str, Any]]:
         found = self._call_if_running("ps", all=all)
@@ -181,7 +191,7 @@ class Box:
         return self.call("kill", job=job, signal=int(signal) if isinstance(signal, int) else signal)
 
     def read(self, path: StrPath, *, offset: int = 0, length: int | None = None) -> Contents:
-        found = self.call("read", path=_path(path), offset=offset, length=length)
+        found = self.call("read", path=arguments.path(path), offset=offset, length=length)
         contents = Contents(found["data"])
         contents.size, contents.hash = found["size"], found["hash"]
         return contents
@@ -190,7 +200,9 @@ class Box:
         self, path: StrPath, data: bytes | str, *, expect: str | None = None
     ) -> dict[str, Any]:
         """Replace a file in one step. `expect` is the hash last seen, or "" for no file yet."""
-        return self.call("write", path=_path(path), data=_contents(data), expect=expect)
+        return self.call(
+            "write", path=arguments.path(path), data=arguments.contents(data), expect=expect
+        )
 
     def edit(
         self,
@@ -202,11 +214,11 @@ class Box:
         expect: str | None = None,
     ) -> dict[str, Any]:
         """Replace text that occurs exactly once in a file, or with `all` wherever it does."""
-        texts = {"old": _contents(old), "new": _contents(new)}
-        return self.call("edit", path=_path(path), **texts, all=all, expect=expect)
+        texts = {"old": arguments.contents(old), "new": arguments.contents(new)}
+        return self.call("edit", path=arguments.path(path), **texts, all=all, expect=expect)
 
     def ls(self, path: StrPath = "", *, offset: int = 0) -> dict[str, Any]:
-        return self.call("ls", path=_path(path), offset=offset)
+        return self.call("ls", path=arguments.path(path), offset=offset)
 
     def init(self) -> dict[str, Any]:
         return self.call("init")
@@ -225,13 +237,13 @@ class Box:
         return self.call("forward", port=port, host_port=host_port, remove=remove)
 
     def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> dict[str, Any]:
-        return self.call("expose", paths=_paths(paths), remove=remove)
+        return self.call("expose", paths=arguments.paths(paths), remove=remove)
 
     def audit(self, *, limit: int = 50, follow: bool = False) -> Iterator[dict[str, Any]]:
         """The latest records, oldest first, and with `follow` each new one."""
         from realm.audit import reader
 
-        return iter((reader.follow if follow else reader.latest)(self._audit_folder(), limit))
+        return reader.records(self._audit_folder(), limit, lambda: follow and not self._interrupted)
 
     def audit_verify(self) -> dict[str, Any]:
         from realm.audit import chain
@@ -252,7 +264,7 @@ class Box:
         return self.call("checkpoint", label=label)
 
     def capture_plan(self, paths: Sequence[StrPath] = ()) -> dict[str, Any]:
-        return self.call("capture_plan", paths=_paths(paths))
+        return self.call("capture_plan", paths=arguments.paths(paths))
 
     def seal(self, token: str, label: str | None = None) -> dict[str, Any]:
         return self.call("seal", token=token, label=label)
@@ -261,7 +273,7 @@ class Box:
         return self.call("log", limit=limit)
 
     def diff(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> dict[str, Any]:
-        return self.call("diff", id=id, paths=_paths(paths))
+        return self.call("diff", id=id, paths=arguments.paths(paths))
 
     def undo(
         self,
@@ -270,9 +282,20 @@ class Box:
         step: int | None = None,
         dry_run: bool = False,
         expect: str | None = None,
+        careful: bool = False,
     ) -> dict[str, Any]:
-        """Take back the last step. With `expect`, a dry run's fingerprint: that or nothing."""
-        return self.call("undo", paths=_paths(paths), step=step, dry_run=dry_run, expect=expect)
+        """Take back the last step. With `expect`, a dry run's fingerprint: that or nothing.
+
+        `careful` is for an agent: it refuses what may be the user's work, and protected files.
+        """
+        return self.call(
+            "undo",
+            paths=arguments.paths(paths),
+            step=step,
+            dry_run=dry_run,
+            expect=expect,
+            careful=careful,
+        )
 
     def restore(
         self,
@@ -282,10 +305,25 @@ class Box:
         dry_run: bool = False,
         expect: str | None = None,
     ) -> dict[str, Any]:
-        return self.call("restore", id=id, paths=_paths(paths), dry_run=dry_run, expect=expect)
+        return self.call(
+            "restore", id=id, paths=arguments.paths(paths), dry_run=dry_run, expect=expect
+        )
 
     def gc(self, *, dry_run: bool = False) -> dict[str, Any]:
         return self.call("gc", dry_run=dry_run)
+
+    def events(self) -> Iterator[dict[str, Any]]:
+        """The session's state now, and then each move, until the daemon stops."""
+        with self._connection() as connection:
+            found = connection.call("events", after=None)
+            try:
+                while True:
+                    yield from found["events"]
+                    connection.send(("events", {"after": found["count"]}))
+                    found = connection.reply()
+            except RealmError as error:
+                if error.code != errors.DAEMON_DIED:
+                    raise
 
     def up(self) -> dict[str, Any]:
         return self.call("up")
@@ -323,54 +361,11 @@ class Box:
         return (stopped or {"sessions_stopped": 0}) | {"daemon_stopped": daemon_stopped}
 
 
-def _invalid(reason: str, fix: str) -> RealmError:
-    return RealmError(errors.SCHEMA_INVALID, reason, fix)
-
-
-def _paths(paths: Sequence[StrPath]) -> list[str]:
-    if isinstance(paths, str | bytes | os.PathLike):
-        raise _invalid("paths is one path, not a list of them", "put it in a list")
-    return list(map(_path, paths))
-
-
-def _path(path: StrPath) -> str:
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise _invalid("the path is neither a string nor a path", "convert it with str()")
-    return portable(os.fsdecode(path))
-
-
-def _contents(data: bytes | str) -> bytes:
-    try:
-        raw = (
-            data.encode(errors="surrogateescape")
-            if isinstance(data, str)
-            else bytes(memoryview(data))
-        )
-    except (TypeError, UnicodeEncodeError):
-        raise _invalid("the contents are neither bytes nor valid text", "encode them") from None
-    if len(raw) > MAX_FILE:
-        reason = f"a write is limited to {MAX_FILE >> 20} MB"
-        raise RealmError(
-            errors.LIMIT_EXCEEDED, reason, "send it to a command: realm run -- tee FILE"
-        )
-    return raw
-
-
-def _parameters(
-    argv: Sequence[StrPath] | str,
-    cwd: StrPath,
-    env: Mapping[str, str] | None,
-    timeout: float | None,
-) -> dict[str, Any]:
-    if isinstance(argv, str):
-        return _parameters([argv], cwd, env, timeout) | {"shell": True}
-    try:
-        return parameters(list(map(os.fsdecode, argv)), os.fsdecode(cwd), env, timeout)
-    except TypeError:
-        raise _invalid(
-            "argv or cwd holds something that is neither a string nor a path",
-            "convert it with str()",
-        ) from None
+def _result(outcome: dict[str, Any], stdout: bytes, stderr: bytes, truncated: bool) -> Result:
+    timed_out, notices = outcome["ending"] == "timed out", tuple(outcome["notices"])
+    return Result(
+        outcome["exit_code"], stdout, stderr, timed_out, truncated, outcome["job"], notices
+    )
 
 
 def connect(
@@ -381,6 +376,8 @@ def connect(
     With `start` false, a command is refused unless the session is already up. `env` stands in for
     this process's environment, from which Realm takes PATH, HOME and REALM_HOME as they are now.
     """
-    return Box(
-        Caller(None if path is None else os.fsdecode(path), env, may_start=start, embedded=True)
-    )
+    return Box(embedded_caller(path, start, env))
+
+
+def embedded_caller(path: StrPath | None, start: bool, env: Mapping[str, str] | None) -> Caller:
+    return Caller(None if path is None else os.fsdecode(path), env, may_start=start, embedded=True)

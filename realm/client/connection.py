@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from realm.wire import Channel
 
+_SHUT_RDWR = 2
+
 
 def portable(text: str) -> str:
     """The same bytes as the daemon would hold them: it is always in UTF-8 mode."""
@@ -79,6 +81,7 @@ class Connection:
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
         self._channel: Channel | None = None
+        self._aborted = False
 
     def __enter__(self) -> Connection:
         return self
@@ -90,6 +93,15 @@ class Connection:
         if self._channel:
             self._channel.close()
             self._channel = None
+
+    def abort(self) -> None:
+        """From another thread: hang up for good, which ends the request and wakes its caller."""
+        self._aborted = True
+        try:
+            if channel := self._channel:
+                channel.socket.shutdown(_SHUT_RDWR)
+        except OSError:
+            return
 
     def open(self, *, start: bool) -> bool:
         """Connect afresh. False if there is no daemon, and none may be started."""
@@ -106,6 +118,8 @@ class Connection:
 
     def send(self, message: object, fds: Sequence[int] = ()) -> None:
         assert self._channel
+        if self._aborted:
+            raise self._died()
         try:
             self._channel.send(message, fds)
         except ConnectionError:
@@ -124,7 +138,7 @@ class Connection:
                 return
         except RealmError as error:
             # A daemon that went away since the last request never saw this one.
-            if error.code != errors.DAEMON_DIED:
+            if error.code != errors.DAEMON_DIED or self._aborted:
                 raise
         self.open(start=True)
         self.send((name, params), fds)
@@ -142,6 +156,9 @@ class Connection:
                 self.caller.on_progress(*body)
                 continue
             self.caller.on_progress(0, 0)
+            if kind == "notice" and isinstance(body, list):
+                self.caller.on_notice(*body)
+                continue
             if kind == "error":
                 raise RealmError.from_dict(body)
             messages.append((kind, body))
@@ -149,6 +166,9 @@ class Connection:
 
     def call(self, name: str, /, **params: Any) -> dict[str, Any]:
         self.request(name, params)
+        return self.reply()
+
+    def reply(self) -> dict[str, Any]:
         while not (messages := self.read()):
             pass
         result: dict[str, Any] = messages[0][1]

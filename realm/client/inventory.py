@@ -1,11 +1,14 @@
 """What is installed and what is set. Neither needs a daemon."""
 
+from contextlib import suppress
 from typing import Any
 
 from realm.client.connection import Caller
+from realm.kernel import plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.registry import package_of
 from realm.policy import selection, settings
+from realm.ports import Operation
 
 
 def drivers(caller: Caller) -> dict[str, Any]:
@@ -27,6 +30,20 @@ def drivers(caller: Caller) -> dict[str, Any]:
                 row["error"] = error.as_dict()
             rows.append(row)
     return {"drivers": rows}
+
+
+def operations(caller: Caller) -> dict[str, Operation[Any]]:
+    """Those that are for a model. One named `NAME.…` goes with the driver of that name."""
+    chosen = settings.for_workspace(caller.folders, caller.workspace).settings
+    installed = {name for group in selection.GROUPS.values() for name in group.names()}
+    unused = installed - {chosen.driver, chosen.runtime, chosen.bridge}
+    found = {}
+    for name in plugins.OPERATIONS.names():
+        # `realm doctor` reports one that does not load.
+        with suppress(RealmError):
+            if name.partition(".")[0] not in unused and plugins.OPERATIONS.load(name).description:
+                found[name] = plugins.OPERATIONS.load(name)
+    return found
 
 
 def config(caller: Caller) -> dict[str, Any]:

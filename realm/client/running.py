@@ -120,15 +120,21 @@ class Running:
         self._close_lent()
         self.loop.watch(self.connection.fileno(), self._on_message)
 
-    def finish(self) -> dict[str, Any]:
+    def turn(self) -> dict[str, Any] | None:
+        """Wait for something to happen. Gives the daemon's account once the command has ended."""
         try:
-            while self._outcome is None:
-                self.loop.turn()
+            self.loop.turn()
         except RealmError:
             self.flush()
             raise
-        self.flush()
+        if self._outcome is not None:
+            self.flush()
         return self._outcome
+
+    def finish(self) -> dict[str, Any]:
+        while (outcome := self.turn()) is None:
+            pass
+        return outcome
 
     def flush(self) -> None:
         for drain in self._drains:

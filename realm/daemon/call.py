@@ -55,6 +55,9 @@ class Call:
         with suppress(OSError):
             self._channel.send_some(pack(("notice", notice)))
 
+    def say(self, text: str) -> None:
+        self.notify([text])
+
     def progress(self, done: int, total: int) -> None:
         self.notify((done, total))
 

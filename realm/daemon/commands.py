@@ -16,6 +16,7 @@ from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import coded
 from realm.kernel.states import State
+from realm.policy import hosts
 from realm.policy.profile import Profile
 from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
@@ -59,6 +60,9 @@ class Detach(Model):
     argv: Annotated[list[str], AfterValidator(_runnable)]
     #: Whether `argv` is one line of shell.
     shell: bool = False
+    #: Lines of shell with one name start in the folder where the last of them that `moves` ended.
+    shell_name: Annotated[str, Field(pattern="^[0-9a-z]{0,64}$")] = ""
+    moves: bool = True
     #: Absolute, or relative to the workspace.
     cwd: Annotated[str, AfterValidator(require_c_string)] = ""
     env: Annotated[dict[str, str], AfterValidator(_variables)] | None = None
@@ -92,7 +96,7 @@ def _command(
             )
     env = {**call.profile.spec.env, **call.passed_in(), "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
-    argv = [*_shell(call.profile), *params.argv] if params.shell else params.argv
+    argv = [*_shell(call.profile), *_script(params, workspace)] if params.shell else params.argv
     return Command(argv, cwd, env, *stdio, terminal, call.caller.umask)
 
 
@@ -106,6 +110,20 @@ def _shell(current: Profile) -> list[str]:
         "PATH" in current.spec.env and not current.selection.runtime and os.path.exists(_BASH)
     )
     return [_BASH, "-c", "--"] if has_bash else ["sh", "-c"]
+
+
+def _script(params: Detach, workspace: str) -> list[str]:
+    if not params.shell_name:
+        return params.argv
+    file = f"/tmp/.realm-folder-{params.shell_name}"
+    enter = f'[ -f {file} ] && IFS= read -r _at <{file} && case $_at/ in "$2"/*) cd "$_at";; esac'
+    leave = f"trap 'pwd -P >|{file}' EXIT; " if params.moves else ""
+    return [
+        f'{{ {enter}; }} 2>/dev/null; {leave}eval "set --; $1"',
+        "bash",
+        params.argv[0],
+        workspace,
+    ]
 
 
 async def _attempt(call: Call, job: Job, command: Command) -> Exit:
@@ -226,6 +244,12 @@ def _outcome(job: Job) -> dict[str, Any]:
     }
 
 
+def _hint_at_preset(call: Call, program: str) -> None:
+    """An agent's own screen would only say that it is offline, and for as long as it runs."""
+    if program in hosts.AGENTS and not call.profile.network.allowed:
+        call.say(f"{program} cannot reach its model yet; to allow that: realm allow {program}")
+
+
 async def run(call: Call, params: Run) -> dict[str, Any]:
     lent = call.take_fds(len(params.streams))
     job = None
@@ -236,6 +260,7 @@ async def run(call: Call, params: Run) -> dict[str, Any]:
         )
         command = _command(call, params, fds, terminal)
         job = await _admit(call, params, params.tag)
+        _hint_at_preset(call, os.path.basename(params.argv[0]))
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
             await _record(call, job, last=False)

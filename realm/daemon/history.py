@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
@@ -11,6 +11,7 @@ from pydantic import Field
 
 from realm.daemon.call import Call
 from realm.folders import within
+from realm.guard import access
 from realm.history import codes, database, patch, retention
 from realm.history.entries import FILE, LINK
 from realm.history.ledger import Cause
@@ -57,6 +58,8 @@ class Way(Paths):
 
 class Undo(Way):
     step: int | None = None
+    #: For an agent, which must not take back the user's work or get round a protection.
+    careful: bool = False
 
 
 class Restore(Way):
@@ -171,7 +174,23 @@ async def diff(call: Call, params: Diff) -> Result:
 
 async def undo(call: Call, params: Undo) -> Result:
     how = relative(call, params), params.dry_run, params.expect, params.step
-    return await _use(call, lambda recorder, cause: Travel(recorder, cause).undo(*how))
+    keeper = await call.place.guarded(call.caller)
+
+    def screen(step: Result, paths: Iterable[str]) -> None:
+        why = None
+        if not params.careful:
+            return
+        if step["mixed"] or step["kind"] != "command":
+            why = "it may hold the user's own work"
+        elif protected := [path for path in paths if access.is_protected(keeper, path)]:
+            why = f"it changed what is protected: {codes.some(protected)}"
+        if why:
+            reason = f"step {step['id']} is not for an agent to undo: {why}"
+            raise RealmError(errors.POLICY_DENIED, reason, "ask the user to run `realm undo`")
+
+    if params.careful:
+        await call.place.admit(call.caller, "write", call.progress)
+    return await _use(call, lambda recorder, cause: Travel(recorder, cause).undo(*how, screen))
 
 
 async def restore(call: Call, params: Restore) -> Result:

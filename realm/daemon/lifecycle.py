@@ -2,10 +2,13 @@
 
 import os
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from realm.daemon.call import Call
 from realm.kernel.errors import RealmError
+from realm.kernel.states import Status
 from realm.policy import selection, work_trees
 from realm.policy import status as shape
 from realm.policy.settings import for_workspace
@@ -29,14 +32,33 @@ async def status(call: Call, _: Model) -> dict[str, Any]:
             report |= await _protection(call) | {"limits": dict(sandbox.limits)}
     else:
         report = shape.without_session(place.path, call.caller.folders)
-    return report | {
+    return report | _described(now) | {"jobs": len(place.jobs.running), "daemon_pid": os.getpid()}
+
+
+def _described(now: Status) -> dict[str, Any]:
+    return {
         "state": str(now.state),
         "reason": now.reason,
         "code": now.code and str(now.code),
         "since": shape.timestamp(now.since),
-        "jobs": len(place.jobs.running),
-        "daemon_pid": os.getpid(),
     }
+
+
+class Events(Model):
+    #: The `count` of an earlier reply. With none, the answer is the state now.
+    after: Annotated[int, Field(ge=0)] | None
+
+
+async def events(call: Call, params: Events) -> dict[str, Any]:
+    place, machine = call.place, call.place.session.machine
+    while params.after == place.move_count:
+        await machine.next_move()
+    moves = (
+        [machine.status]
+        if params.after is None
+        else list(place.moves)[params.after - place.move_count :]
+    )
+    return {"events": list(map(_described, moves)), "count": place.move_count}
 
 
 async def _protection(call: Call) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from realm.audit.redaction import redacted
-from realm.daemon import commands, files, grants, history, job_control, lifecycle
+from realm.daemon import commands, files, grants, history, job_control, lifecycle, outside_tools
 from realm.daemon.call import Call
 from realm.kernel import errors, plugins
 from realm.kernel.errors import RealmError
@@ -33,6 +33,7 @@ TABLE = {
     "signal": Row(job_control.Signal, job_control.signal),
     "resize": Row(job_control.Resize, job_control.resize),
     "status": Row(Model, lifecycle.status),
+    "events": Row(lifecycle.Events, lifecycle.events),
     "up": Row(Model, lifecycle.up),
     "retry": Row(Model, lifecycle.retry),
     "down": Row(Model, lifecycle.down),
@@ -50,6 +51,10 @@ TABLE = {
     "ls": Row(files.Ls, files.ls),
     "write": Row(files.Write, files.write, "write"),
     "edit": Row(files.Edit, files.edit, "write"),
+    "may_run": Row(Model, outside_tools.may_run, "command"),
+    "may_read": Row(files.Place, outside_tools.may_read),
+    "may_write": Row(outside_tools.MayWrite, outside_tools.may_write, "write"),
+    "wrote": Row(outside_tools.Wrote, outside_tools.wrote),
     "init": Row(Model, grants.init),
     "trust": Row(grants.Trust, grants.trust),
     "allow": Row(grants.Allow, grants.allow),
@@ -58,7 +63,7 @@ TABLE = {
 }
 
 # These are polled, and change nothing, so they stay out of the audit log.
-_LOOKS = {"status", "ps", "logs", "resize"}
+_LOOKS = {"status", "events", "ps", "logs", "resize"}
 # With the disk full, these are how the user stops what fills it.
 _NEVER_REFUSED = {"down", "down_all", "kill", "signal", "reap", "gc"}
 _UNSAID = {"streams", "terminal", "tag"}

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 #: In a command that takes longer, the user may well have saved a file too.
 LONG_SECONDS = 10
+_QUIET_SECONDS = 2
 _COLLECT_SECONDS = 600
 _MAX_COMMAND = 2000
 
@@ -54,6 +55,7 @@ class Timeline:
         # A command whose changes could not be recorded, or which a crash cut short.
         self._owed: str | None = None
         self._marker: int | None = None
+        self._used = 0.0
         self._collected = -float(_COLLECT_SECONDS)
 
     async def use(
@@ -97,6 +99,7 @@ class Timeline:
                 # Some callers are the daemon's own tasks, where a raw failure would end it.
                 raise coded(failure, "use the history", errors.INTERNAL_ERROR) from None
             finally:
+                self._used = time.monotonic()
                 self._mark()
 
     def _settle(self, recorder: Recorder, cause: Cause) -> None:
@@ -171,6 +174,18 @@ class Timeline:
                 self._authors.remove(author)
             self._mark()
         return self.take_notices() + notices
+
+    def is_quiet_moment(self) -> bool:
+        """Whether a long command has changed something, and has written nothing for a while."""
+        if not (self._authors and self._recorder and self._recorder.watcher.drain()):
+            return False
+        now, patience = time.monotonic(), self._settings.split_after_seconds
+        if self._watcher.blind:
+            return now - max(self._authors[0].since, self._used) > patience
+        return (
+            now - self._authors[0].since > patience
+            and now - self._watcher.last_change > _QUIET_SECONDS
+        )
 
     def take_notices(self) -> list[str]:
         if not self._recorder or not self._recorder.notices:

@@ -1,6 +1,7 @@
 """One workspace in the daemon: its session and jobs, kept in step with each caller's policy."""
 
 import os
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -35,6 +36,7 @@ from realm.ports import Capability, Mount, Refreshable, Sandbox
 from realm.workspace.watcher import Watcher
 
 _KEPT_PROFILES = 16
+_KEPT_MOVES = 256
 
 
 class Workspace:
@@ -51,6 +53,8 @@ class Workspace:
         self.limiter: Limiter | None = None
         self._file_locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self.visitors = 0
+        self.moves: deque[Status] = deque(maxlen=_KEPT_MOVES)
+        self.move_count = 0
         self._profiles: dict[Asker, Profile] = {}
         self._building = trio.Lock()
         # The folder and the profile that the sandbox started with, and the latest in force.
@@ -69,6 +73,8 @@ class Workspace:
         session, code = self.session.stack and self.session.stack.session, status.code
         fields = {"session": session, "reason": status.reason, "code": code and str(code)}
         self.audit.note("state", state=str(status.state), **fields)
+        self.moves.append(status)
+        self.move_count += 1
 
     def _on_unguarded(self, error: RealmError) -> None:
         for job in self.jobs.running.values():
@@ -151,7 +157,7 @@ class Workspace:
         """The guard, up to date with the caller's policy and with the files."""
         return await self.guard(await self.policy(caller))
 
-    async def guard(self, current: Profile) -> Keeper:
+    async def guard(self, current: Profile, *, patient: bool = False) -> Keeper:
         rules, started = current.rules, self.started if self.sandbox() else None
         if started and (rules.shared, rules.enforced) != (
             started.rules.shared,
@@ -160,7 +166,7 @@ class Workspace:
             # The running sandbox is what has to be guarded, whatever the next one will be.
             rules = replace(rules, shared=started.rules.shared, enforced=started.rules.enforced)
         keeper = self.warden.use(rules)
-        await self.warden.settle()
+        await self.warden.settle(patient=patient)
         return keeper
 
     async def begin(
@@ -287,6 +293,11 @@ class Workspace:
             self._folder = self.started = self._in_force = None
 
     async def rest(self) -> None:
+        if (current := self._in_force) and self.timeline.is_quiet_moment():
+            # The next checkpoint says so if this one cannot be made.
+            with suppress(RealmError):
+                await self.guard(current, patient=True)
+                await self.timeline.catch_up(current.settings.history)
         await self.timeline.collect_if_due()
         if not self.visitors and self.session.dormant:
             await self._let_go()

@@ -89,6 +89,10 @@ class Keeper:
     def protected(self) -> list[str]:
         return [cover.path for cover in self._protections if cover.kind in ("protect", "mask")]
 
+    @property
+    def redacted(self) -> set[str]:
+        return self._mirrors.redacted
+
     def use(self, rules: Rules) -> None:
         if rules is not self.rules and rules != self.rules:
             self._hints.everything |= (rules.hide, rules.roots) != (

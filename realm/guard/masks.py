@@ -84,7 +84,7 @@ class Masks:
         return f"{inside.ETC}/masks/{name}"
 
     def for_work_tree(self) -> str:
-        """It names itself. git would prune a work tree, index and all, whose `.git` it cannot find."""
+        """It names itself. git would prune a work tree whose `.git` it cannot find."""
         file, inside_path = self._etc / "elsewhere/.git", f"{inside.ETC}/elsewhere/.git"
         if not file.exists():
             make_private(file.parent)

@@ -32,6 +32,8 @@ class Mirrors:
         self.folder = folder
         self._mirrors: dict[str, _Mirror] = {}
         self.carried_back = False
+        #: The files that hold credentials.
+        self.redacted: set[str] = set()
         self.notices: list[str] = []
         self.denials: list[RealmError] = []
 
@@ -59,7 +61,9 @@ class Mirrors:
                 k: v for k, v in (mirror.private | changed).items() if k not in carried
             }
             self._tell(rules.relative(path), changed, carried, mirror.given)
-        text = git_config.edit(without_credentials(host), mirror.private)
+        shown = without_credentials(host)
+        (self.redacted.discard if shown == host else self.redacted.add)(path)
+        text = git_config.edit(shown, mirror.private)
         mirror.given = git_config.parse(text)
         if mirror.given != theirs:
             _clear(self.folder / name)

@@ -100,6 +100,12 @@ class Recorder:
         with self._planned(Hints(scan, written=set(reread))) as (tree, plan):
             return self._seal(tree, plan, cause, strict=False)
 
+    def capture_only(self, cause: Cause, path: str) -> int | None:
+        """Leave whatever else has changed for the next checkpoint."""
+        with self._planned(Hints(paths={path})) as (tree, plan):
+            self.watcher.give(self._hints)
+            return self._seal(tree, _narrowed(plan, [path]), cause, strict=False)
+
     def plan(self, only: Sequence[str]) -> tuple[str, Plan]:
         with self._planned() as (_, plan):
             self.watcher.give(self._hints)

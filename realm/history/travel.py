@@ -42,11 +42,18 @@ class Travel:
         self._intent = recorder.folder / "restoring.json"
 
     def undo(
-        self, only: Sequence[str], dry_run: bool, expect: str | None, number: int | None = None
+        self,
+        only: Sequence[str],
+        dry_run: bool,
+        expect: str | None,
+        number: int | None = None,
+        screen: Callable[[dict[str, Any], Iterable[str]], None] = lambda step, paths: None,
     ) -> dict[str, Any]:
+        """`screen` may refuse the step, with the paths that would be written."""
         self._recorder.capture(self._present)
         step, way = self._last_step(only, number)
         way = self._settled(way, lambda: route.back_from(self._ledger, step, only))
+        screen(step, way.moves)
         before = next(self._ledger.checkpoints("kind != 'gap' AND id < ?", step["id"]), None)
         fix = "undo other paths with `realm undo PATH…`"
         if before:

@@ -67,7 +67,10 @@ class Machine:
     def subscribe(self, subscriber: Callable[[Status], None]) -> None:
         self._subscribers.append(subscriber)
 
+    async def next_move(self) -> None:
+        await self._moved.wait()
+
     async def leave(self, state: State) -> None:
         """Wait until the session is in any state but `state`."""
         while self.state is state:
-            await self._moved.wait()
+            await self.next_move()

@@ -30,6 +30,7 @@ PRESETS = {
         "opencode": "opencode.ai:443 models.dev:443",
     }.items()
 }
+AGENTS = ("claude", "codex", "gemini", "opencode")
 _SCHEMES = {"ssh": 22, "git+ssh": 22, "git": 9418, "postgres": 5432, "postgresql": 5432}
 _SCHEMES |= {"mysql": 3306, "redis": 6379, "mongodb": 27017}
 _WEB_SCHEMES = ("", "http", "https", "ws", "wss", "git+https")
@@ -164,4 +165,4 @@ class AllowList:
 
 
 def preset_with(target: Endpoint) -> str | None:
-    return next((name for name in PRESETS if target in endpoints([name])), None)
+    return next((name for name in (*AGENTS, *PRESETS) if target in endpoints([name])), None)

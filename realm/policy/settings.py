@@ -90,6 +90,7 @@ class HistorySettings(Model):
     max_file_mb: Count = 100
     max_workspace_mb: Count = 10_240
     max_files: Count = 1_000_000
+    split_after_seconds: Count = 30
     keep_days: Count = 14
     max_store_mb: Count = 4096
 

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -83,6 +84,7 @@ class Watcher:
         self.inotify: INotify | None = None
         #: Whether every listener has to scan each time.
         self.blind = True
+        self.last_change = 0.0
 
     def listen(self, *, outside: bool = False) -> "Listener":
         """With `outside`, it also hears of folders that are watched by their absolute path."""
@@ -123,6 +125,8 @@ class Watcher:
                         hints.written.add(path)
                     elif mask & _IS_FOLDER and not mask & _ATTRIB:
                         hints.folders.add(path)
+            if inside:
+                self.last_change = time.monotonic()
             for listener in self.listeners:
                 listener.hints.add(inside)
                 if listener.outside:

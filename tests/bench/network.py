@@ -1,4 +1,4 @@
-"""Times the relay beside a direct connection, and beside srt if REALM_PEERS has it."""
+"""Times the relay beside a direct connection, and beside srt if it is installed."""
 
 import json
 import socket

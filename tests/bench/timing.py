@@ -26,6 +26,8 @@ def report(what, figure, target="", met=None):
 
 
 def peer(name):
-    """A peer's program, if `scripts/install-peers` has put it in REALM_PEERS."""
-    path = Path(os.environ.get("REALM_PEERS", "/nonexistent"), "node_modules/.bin", name)
+    """A peer's program, if `make test-live` has installed it."""
+    path = Path(
+        os.environ.get("REALM_LIVE_TOOLS", "/nonexistent"), "agents/node_modules/.bin", name
+    )
     return str(path) if path.exists() else None

@@ -10,6 +10,7 @@ HEAVY = {"trio", "pydantic"}
     ("module", "too_slow"),
     [
         ("realm.cli.foreground", {*HEAVY, "click", "json", "socket", "typing", "enum", "ctypes"}),
+        ("realm_hosts.claude_code", {*HEAVY, "click", "json", "socket", "typing", "enum"}),
         ("realm.guest.init", {*HEAVY, "json", "socket", "typing", "enum"}),
         ("realm.client.box", {*HEAVY, "click"}),
         ("realm.cli.app", HEAVY),
@@ -19,7 +20,7 @@ def test_what_starts_often_imports_little(module, too_slow):
     import realm
 
     code = (
-        f"import sys; sys.path += {[realm.__path__[0] + '/..', *sys.path]!r}; "
+        f"import sys; sys.path += {[*(realm.__path__[0] + up for up in ('/..', '/../plugins')), *sys.path]!r}; "
         f"import {module}; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code], text=True).split()

@@ -1,0 +1,1 @@
+"""Puts agents under Realm: `realm install`, `uninstall` and `hook`."""

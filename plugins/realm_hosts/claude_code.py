@@ -1,0 +1,165 @@
+"""Holds Claude Code's own tools to Realm's policy. It only ever refuses or rewrites a call."""
+
+from __future__ import annotations
+
+import binascii
+import os
+import sys
+
+from realm.client.connection import Caller, Connection
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm_hosts.hook import program, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SHELLS = ("Bash", "Monitor")
+READERS = ("Read", "Grep", "Glob")
+WRITERS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+REFUSED = ("PowerShell",)
+_WILDCARDS = "*?[{"
+
+
+def _caller(cwd: str) -> Caller:
+    """The workspace goes by where Claude Code was started, not by where it has moved to."""
+    os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or cwd)
+    return Caller(None)
+
+
+def on_event(data: bytes) -> int:
+    import json
+
+    event = json.loads(data)
+    kind = event["hook_event_name"]
+    if kind == "PreToolUse":
+        with Connection(_caller(event["cwd"])) as daemon:
+            changes = _before(daemon, event, event["tool_name"], event["tool_input"])
+        if changes:
+            output = {"hookEventName": kind, "updatedInput": event["tool_input"] | changes}
+            print(json.dumps({"hookSpecificOutput": output}), flush=True)
+        return 0
+    try:
+        with Connection(_caller(event["cwd"])) as daemon:
+            if kind == "PostToolUse" and event["tool_name"] in WRITERS:
+                daemon.call("wrote", tool=event["tool_name"], path=_path(event))
+            elif kind == "Stop":
+                daemon.call("checkpoint")
+    except (RealmError, OSError) as error:
+        # There is nothing left to block, and a 2 would keep the turn from ending.
+        if getattr(error, "code", None) != errors.POLICY_DENIED:
+            print(f"realm: no checkpoint was made: {error}", file=sys.stderr, flush=True)
+            return 1
+    return 0
+
+
+def _before(
+    daemon: Connection, event: dict[str, Any], tool: str, given: dict[str, Any]
+) -> dict[str, str] | None:
+    if tool in REFUSED:
+        raise RealmError(errors.POLICY_DENIED, f"{tool} would run on the host", "use Bash")
+    if tool == "Bash" or (tool in SHELLS and "command" in given):
+        command = _wrapped(daemon.caller.workspace, event, given["command"])
+        daemon.call("may_run")
+        return {"command": command}
+    if tool not in READERS + WRITERS or _is_its_own(event, _path(event), tool in WRITERS):
+        return None
+    if tool in WRITERS:
+        contents = {"data": given["content"].encode()[: 1 << 20]} if tool == "Write" else {}
+        daemon.call("may_write", path=_path(event), **contents)
+        return None
+    hidden = daemon.call("may_read", path=_path(event))["unreadable"]
+    if tool != "Grep" or not hidden:
+        return None
+    # It splits this at spaces and commas, and a later pattern wins.
+    names = (
+        "".join(c if c.isascii() and (c.isalnum() or c in "._-") else "*" for c in name)
+        for name in hidden
+    )
+    return {
+        "glob": " ".join([given.get("glob") or "", *(f"!{_one_star(n)}" for n in names)]).strip()
+    }
+
+
+def _one_star(pattern: str) -> str:
+    return _one_star(pattern.replace("**", "*")) if "**" in pattern else pattern
+
+
+def _path(event: dict[str, Any]) -> str:
+    tool, given = event["tool_name"], event["tool_input"]
+    if tool in ("Grep", "Glob"):
+        path = given.get("path") or ""
+    else:
+        path = given["notebook_path" if tool == "NotebookEdit" else "file_path"]
+    # As Claude Code will read it: without the spaces around it, and with `..` taken out first.
+    path = os.path.join(event["cwd"], os.path.expanduser(path.strip()))
+    if tool == "Glob":
+        pattern = given["pattern"]
+        fixed = min(
+            (pattern.find(char) for char in _WILDCARDS if char in pattern), default=len(pattern)
+        )
+        path = os.path.join(path, os.path.dirname(pattern[:fixed]))
+    return str(os.path.normpath(path))
+
+
+def _is_its_own(event: dict[str, Any], path: str, write: bool) -> bool:
+    """Claude Code keeps plans, notes and long outputs outside the project."""
+    home = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+    project = os.path.dirname(event.get("transcript_path") or "/nonexistent/x")
+    scratch = os.environ.get("CLAUDE_CODE_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    places = [
+        f"{home}/plans",
+        f"{project}/memory",
+        f"{scratch}/claude-{os.getuid()}/{os.path.basename(project)}",
+    ]
+    if not write:
+        places += [project, f"{home}/skills", f"{home}/plugins"]
+    return f"{os.path.realpath(path)}/".startswith(tuple(f"{os.path.realpath(p)}/" for p in places))
+
+
+def _wrapped(workspace: str, event: dict[str, Any], command: str) -> str:
+    """The host's shell runs the first line alone, and `exit` leaves with the command's status.
+
+    The command itself follows because Claude Code checks its permission rules against this text.
+    Without it, a rule that denies `rm` would no longer match.
+    """
+    if "\0" in command:
+        raise ValueError("a command cannot hold a NUL character")
+    who = f"{event.get('session_id')} {event.get('agent_id')} {event['cwd']}"
+    stays = event["tool_input"].get("run_in_background") or event["tool_name"] != "Bash"
+    stays = (
+        stays or event.get("agent_id") or os.environ.get("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR")
+    )
+    name = f"{binascii.crc32(os.fsencode(who)):08x}"
+    fields = os.fsencode(
+        "\0".join([workspace, event["cwd"], name, "" if stays else "moves", command])
+    )
+    packed = binascii.b2a_base64(fields, newline=False).decode()
+    return f"{wrapper()} {packed}; exit;\n{command}"
+
+
+def wrapper() -> str:
+    return f"{quoted(program())} hook claude-code run"
+
+
+def run(packed: str) -> int:
+    from realm.cli import foreground
+
+    workspace, cwd, name, moves, command = os.fsdecode(binascii.a2b_base64(packed)).split("\0")
+    argv = [command or ":"]
+    return foreground.run(workspace, argv, cwd=cwd, shell=True, shell_name=name, moves=bool(moves))
+
+
+def status_line() -> int:
+    try:
+        with Connection(_caller(".")) as daemon:
+            found = daemon.open(start=False) and daemon.call("events", after=None)["events"][0]
+        reason = (
+            "not started" if not found else None if found["state"] == "active" else found["reason"]
+        )
+    except (RealmError, OSError) as error:
+        reason = str(error)
+    shown = reason and "".join(char if char.isprintable() else "?" for char in reason)
+    print(f"realm disconnected: {shown}" if shown else "realm active", flush=True)
+    return 0

@@ -1,0 +1,120 @@
+"""Changes a host's JSON or TOML settings, and takes those changes back, keeping all else."""
+
+import json
+import re
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from realm.kernel.errors import SCHEMA_INVALID, RealmError
+
+_BOM = "\ufeff"
+
+
+class Edit(NamedTuple):
+    #: `add` puts an item in a list, and `default` sets a key only if it has no value.
+    kind: Literal["set", "add", "default"]
+    key: tuple[str, ...]
+    value: Any
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(table := dict(pairs)) < len(pairs):
+        raise ValueError("a key is there twice")
+    return table
+
+
+def _plain(value: Any) -> Any:
+    return value.unwrap() if hasattr(value, "unwrap") else value
+
+
+class Document:
+    def __init__(self, path: Path, data: bytes | None) -> None:
+        self._path = path
+        self._is_toml = path.suffix == ".toml"
+        try:
+            self._text = (data or b"").decode()
+            text = self._text.removeprefix(_BOM)
+            self._root: Any = (
+                tomlkit.parse(text)
+                if self._is_toml
+                else json.loads(text.strip() or "{}", object_pairs_hook=_unique)
+            )
+        except (ValueError, TOMLKitError, RecursionError) as error:
+            raise self._refusal(
+                f"it is not plain {'TOML' if self._is_toml else 'JSON'} in UTF-8: {error}"
+            ) from None
+
+    def _refusal(self, why: str) -> RealmError:
+        fix = "correct it, or add by hand what docs/agents.md shows"
+        return RealmError(
+            SCHEMA_INVALID, f"cannot change {self._path}, so nothing was written: {why}", fix
+        )
+
+    def same_as(self, other: "Document") -> bool:
+        return bool(_plain(self._root) == _plain(other._root))
+
+    def dumps(self) -> bytes:
+        if self._is_toml:
+            text = tomlkit.dumps(self._root)
+        else:
+            indent = re.search(r'^([ \t]+)"', self._text, re.MULTILINE)
+            text = (
+                json.dumps(self._root, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
+            )
+        if "\r\n" in self._text:
+            text = re.sub(r"\r?\n", "\r\n", text)
+        # Half a surrogate pair can only be in a JSON string, where this writes its escape again.
+        return (_BOM * self._text.startswith(_BOM) + text).encode(errors="backslashreplace")
+
+    def apply(self, edit: Edit) -> dict[str, Any] | None:
+        """Gives what `revert` needs, if that changed anything."""
+        *above, name = edit.key
+        table, made = self._root, 0
+        for depth, part in enumerate([*above, name]):
+            if not isinstance(table, MutableMapping):
+                raise self._refusal(f"{'.'.join(above[:depth]) or 'its top'} is not a table")
+            made += part not in table
+            if depth < len(above):
+                if part not in table:
+                    table[part] = {}
+                table = table[part]
+        undo = {"kind": edit.kind, "key": edit.key, "value": edit.value, "made": made}
+        if edit.kind == "add":
+            if not isinstance(listed := table.setdefault(name, []), list):
+                raise self._refusal(f"{'.'.join(edit.key)} is not a list")
+            if edit.value in listed:
+                return None
+            listed.append(edit.value)
+        elif name in table and (edit.kind == "default" or _plain(table[name]) == edit.value):
+            return None
+        else:
+            # It goes last: in OpenCode's permissions, a later rule wins.
+            undo["before"] = _plain(table.get(name))
+            if not self._is_toml:
+                table.pop(name, None)
+            table[name] = edit.value
+        return undo
+
+    def revert(self, undo: dict[str, Any]) -> None:
+        """A value that the user has changed since stays."""
+        key, trail = undo["key"], [self._root]
+        for part in key:
+            if not isinstance(trail[-1], MutableMapping) or part not in trail[-1]:
+                return
+            trail.append(trail[-1][part])
+        if undo["kind"] == "add":
+            if isinstance(trail[-1], list) and undo["value"] in trail[-1]:
+                trail[-1].remove(undo["value"])
+        elif _plain(trail[-1]) != undo["value"]:
+            return
+        elif undo["made"]:
+            trail[-1] = None
+        else:
+            trail[-2][key[-1]] = undo["before"]
+        for depth in reversed(range(len(key) - undo["made"], len(key))):
+            if not trail[depth + 1]:
+                del trail[depth][key[depth]]

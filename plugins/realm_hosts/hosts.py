@@ -1,0 +1,143 @@
+"""What each host's settings need, and what that leaves unconfined."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from realm_hosts import claude_code
+from realm_hosts.documents import Edit
+from realm_hosts.hook import program, quoted
+
+_LOCATIONS = ("REALM_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
+# When the whole agent runs in the sandbox, its tools are confined already, and Realm is not there.
+_INSIDE = "test -d /run/realm/etc"
+_HOOK_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Setting:
+    workspace: str
+    home: str
+    env: Mapping[str, str]
+    allow_wrapper: bool = False
+
+    def server(self, *, pinned: bool) -> dict[str, Any]:
+        """Hosts start a server with few of the user's variables, and some in another folder."""
+        env = {name: self.env[name] for name in _LOCATIONS if self.env.get(name)}
+        arguments = ["-C", self.workspace, "mcp"] if pinned else ["mcp"]
+        return {"command": program(), "args": arguments} | ({"env": env} if env else {})
+
+
+@dataclass(frozen=True)
+class Host:
+    files: Callable[[Setting], dict[Path, list[Edit]]]
+    confined: str
+    unconfined: str
+
+
+def _claude_code(setting: Setting) -> dict[Path, list[Edit]]:
+    hook = f"{quoted(program())} hook claude-code"
+    after = {"type": "command", "command": f"{_INSIDE} || {hook} || exit 1"}
+    # `exit 2` blocks the call even if Realm is gone, and `onFailure` if it hangs.
+    before = {"type": "command", "command": f"{_INSIDE} || {hook} || exit 2"}
+    before_all = before | {"timeout": _HOOK_SECONDS, "onFailure": "block"}
+    tools = claude_code.SHELLS + claude_code.READERS + claude_code.WRITERS + claude_code.REFUSED
+    line = (
+        f"{_INSIDE} && echo realm active || {hook} status || echo realm disconnected: not installed"
+    )
+    edits = [
+        Edit("add", ("hooks", "PreToolUse"), {"matcher": "|".join(tools), "hooks": [before_all]}),
+        Edit(
+            "add",
+            ("hooks", "PostToolUse"),
+            {"matcher": "|".join(claude_code.WRITERS), "hooks": [after]},
+        ),
+        Edit("add", ("hooks", "Stop"), {"hooks": [after]}),
+    ]
+    if not _has_status_line(setting):
+        edits.append(Edit("default", ("statusLine",), {"type": "command", "command": line}))
+    if setting.allow_wrapper:
+        rules = (f"Bash({claude_code.wrapper()}:*)", "Bash(exit)")
+        edits += [Edit("add", ("permissions", "allow"), rule) for rule in rules]
+    server = {"type": "stdio", **setting.server(pinned=True)}
+    return {
+        Path(setting.workspace, ".claude/settings.local.json"): edits,
+        Path(setting.workspace, ".mcp.json"): [Edit("set", ("mcpServers", "realm"), server)],
+    }
+
+
+def _has_status_line(setting: Setting) -> bool:
+    """In a file that the project's own would override."""
+    own = setting.env.get("CLAUDE_CONFIG_DIR") or f"{setting.home}/.claude"
+    files = (Path(own, "settings.json"), Path(setting.workspace, ".claude/settings.json"))
+    return any(file.is_file() and b'"statusLine"' in file.read_bytes() for file in files)
+
+
+def _codex(setting: Setting) -> dict[Path, list[Edit]]:
+    server = setting.server(pinned=False) | {"tool_timeout_sec": 3600}
+    return {
+        Path(setting.env.get("CODEX_HOME") or f"{setting.home}/.codex", "config.toml"): [
+            Edit("set", ("mcp_servers", "realm"), server),
+            Edit("set", ("features", "shell_tool"), False),
+        ]
+    }
+
+
+def _gemini(setting: Setting) -> dict[Path, list[Edit]]:
+    return {
+        Path(setting.env.get("GEMINI_CLI_HOME") or setting.home, ".gemini/settings.json"): [
+            Edit("set", ("mcpServers", "realm"), setting.server(pinned=False)),
+            Edit("add", ("tools", "exclude"), "run_shell_command"),
+        ]
+    }
+
+
+def _opencode(setting: Setting) -> dict[Path, list[Edit]]:
+    given = setting.server(pinned=True)
+    server = {"type": "local", "command": [given["command"], *given["args"]]}
+    server |= {"environment": given["env"]} if "env" in given else {}
+    name = (
+        "opencode.jsonc"
+        if os.path.exists(f"{setting.workspace}/opencode.jsonc")
+        else "opencode.json"
+    )
+    edits = [Edit("set", ("mcp", "realm"), server), Edit("set", ("permission", "bash"), "deny")]
+    return {Path(setting.workspace, name): edits}
+
+
+def _mcp_only(file: str) -> Callable[[Setting], dict[Path, list[Edit]]]:
+    return lambda setting: {
+        Path(setting.workspace, file): [
+            Edit("set", ("mcpServers", "realm"), setting.server(pinned=True))
+        ]
+    }
+
+
+_TOOLS = "what it does through Realm's MCP tools"
+_FILE_TOOLS = "its own file tools, which can read secrets and write anywhere that it permits"
+HOSTS = {
+    "claude-code": Host(
+        _claude_code,
+        "in this project, Bash and Monitor calls; Read, Grep, Glob, Write and Edit follow the "
+        "policy",
+        "WebFetch and WebSearch, other MCP servers and hooks, files that you mention with @, and "
+        "commands that you type with !",
+    ),
+    "codex": Host(
+        _codex,
+        f"{_TOOLS}; its own shell tool is switched off, in all projects",
+        "apply_patch and its other built-in tools, which have only Codex's own sandbox",
+    ),
+    "gemini": Host(
+        _gemini, f"{_TOOLS}; its own shell tool is switched off, in all projects", _FILE_TOOLS
+    ),
+    "opencode": Host(
+        _opencode, f"{_TOOLS}; its own bash tool is denied in this project", _FILE_TOOLS
+    ),
+    "cursor": Host(
+        _mcp_only(".cursor/mcp.json"), _TOOLS, f"its own terminal tool, and {_FILE_TOOLS}"
+    ),
+    "omp": Host(_mcp_only(".omp/mcp.json"), _TOOLS, f"its own bash tool, and {_FILE_TOOLS}"),
+}

@@ -1,0 +1,16 @@
+"""The `mcp` subcommand. The protocol's library is slow to load, so `--help` does without it."""
+
+from realm.cli import options
+
+
+@options.command()
+def mcp() -> None:
+    """Serve this workspace to an agent over MCP, on stdin and stdout."""
+    import trio
+
+    from realm_mcp.server import serve
+
+    caller = options.caller()
+    # They go into each tool's result instead.
+    caller.on_notice, caller.on_progress = lambda _: None, lambda *_: None
+    trio.run(serve, caller)
