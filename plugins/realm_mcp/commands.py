@@ -13,4 +13,9 @@ def mcp() -> None:
     caller = options.caller()
     # They go into each tool's result instead.
     caller.on_notice, caller.on_progress = lambda _: None, lambda *_: None
-    trio.run(serve, caller)
+    try:
+        trio.run(serve, caller)
+    except ExceptionGroup as failures:
+        # The host hung up while a reply was on its way.
+        if failures.split(trio.BrokenResourceError)[1]:
+            raise

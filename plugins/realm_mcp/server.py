@@ -14,6 +14,7 @@ from realm import AsyncBox, RealmError, __version__
 from realm.client import inventory
 from realm.client.connection import Caller
 from realm.kernel.errors import SCHEMA_INVALID, from_os_error
+from realm_mcp.pipes import standard_streams
 from realm_mcp.tools import INSTRUCTIONS, TOOLS, Tool, of_operation
 
 
@@ -97,5 +98,5 @@ async def serve(caller: Caller) -> None:
         on_list_tools=tools.list,
         on_call_tool=tools.call,
     )
-    async with stdio_server() as (incoming, outgoing):
+    async with stdio_server(*standard_streams()) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

@@ -19,10 +19,8 @@ HEAVY = {"trio", "pydantic"}
 def test_what_starts_often_imports_little(module, too_slow):
     import realm
 
-    code = (
-        f"import sys; sys.path += {[*(realm.__path__[0] + up for up in ('/..', '/../plugins')), *sys.path]!r}; "
-        f"import {module}; print(*sys.modules)"
-    )
+    paths = [*(realm.__path__[0] + up for up in ("/..", "/../plugins")), *sys.path]
+    code = f"import sys; sys.path += {paths!r}; import {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code], text=True).split()
     assert module in loaded
     assert not too_slow & set(loaded)

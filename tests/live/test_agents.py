@@ -1,6 +1,8 @@
 """Real agent hosts. `scripts/offline` runs these with no network but loopback."""
 
+import http.server
 import json
+import re
 import socket
 import subprocess
 
@@ -169,7 +171,8 @@ def test_the_model_is_offered_realms_tools_and_no_longer_the_hosts_shell(user, h
         )
         put(
             user.home / ".codex/config.toml",
-            f'model = "m"\nmodel_provider = "p"\n[model_providers.p]\nname = "p"\nbase_url = "{url}"',
+            'model = "m"\nmodel_provider = "p"\n'
+            f'[model_providers.p]\nname = "p"\nbase_url = "{url}"',
         )
         env = {
             "GOOGLE_GEMINI_BASE_URL": url,
