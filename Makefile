@@ -1,4 +1,4 @@
-.PHONY: run test test-live bench bench-drivers bench-history system clean
+.PHONY: run test test-live live-tools bench system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -11,12 +11,17 @@ run: system $(BIN)/realm
 test: system $(BIN)/tox
 	$(BIN)/tox run
 
-test-live: system $(BIN)/realm $(BIN)/tox
+live-tools: system $(BIN)/realm
 	sh scripts/install-live-tools "$(REALM_LIVE_TOOLS)" $(BIN)/realm
+
+test-live: live-tools $(BIN)/tox
 	$(BIN)/tox run -m live
 
-bench bench-drivers bench-history: system $(BIN)/tox
-	$(BIN)/tox run -q -e $@
+# For some parts only: make bench PARTS="peers network"
+bench: live-tools $(BIN)/tox
+	@for peer in restic socat rg:ripgrep; do \
+	    command -v $${peer%:*} >/dev/null || sh scripts/install-system-packages $${peer#*:}; done
+	$(BIN)/tox run -q -e bench -- $(PARTS)
 
 system:
 	@sh scripts/install-system-packages

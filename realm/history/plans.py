@@ -43,7 +43,9 @@ def claim(folder: Path, token: str) -> tuple[Plan, list[str]]:
             path: seen and Seen(**seen | {"kind": seen["kind"].encode()})
             for path, seen in fields["paths"].items()
         }
-        return Plan(fields["base"], fields["full"], paths), fields["only"]
+        return Plan(fields["base"], fields["full"], paths), [
+            path.rstrip("/") for path in fields["only"]
+        ]
     except FileNotFoundError:
         fix = "run `realm capture-plan` again"
         raise RealmError(codes.PLAN_ABSENT, "capture plan is absent; re-plan", fix) from None

@@ -125,7 +125,7 @@ class Recorder:
                 raise codes.stale(f"{codes.some(differing)} changed since the plan")
             if only:
                 self.watcher.give(self._hints)
-            return self._seal(tree, saved, cause, strict=True)
+            return self._seal(tree, now, cause, strict=True)
 
 
 def _narrowed(plan: Plan, only: Sequence[str]) -> Plan:

@@ -1,9 +1,12 @@
 """The host's end against a guest that misbehaves."""
 
 import socket
+from contextlib import closing
 
 import pytest
 import trio
+from hypothesis import given
+from hypothesis import strategies as st
 
 from realm.async_wire import AsyncChannel
 from realm.guest import protocol
@@ -60,3 +63,28 @@ async def test_a_guest_that_will_not_end_a_command_loses_its_sandbox(pair, autoj
         await process.end()
     with trio.fail_after(1):
         assert "did not end a command" in await pair[0].wait()
+
+
+@given(st.binary(max_size=8))
+def test_only_a_well_formed_report_is_an_exit_status(report):
+    async def outcome():
+        ours, theirs = socket.socketpair()
+        with closing(GuestSandbox("test", None, ours)) as sandbox, theirs:
+            theirs.setblocking(False)
+            process, worker = await spawn(sandbox, AsyncChannel(theirs))
+            with worker:
+                worker.recv(4096)
+                worker.send(report)
+            try:
+                return (await process.wait()).status
+            except RealmError as error:
+                return error.code
+            finally:
+                await process.end()
+
+    is_exit = len(report) > 1 and report[0] in (
+        protocol.EXITED,
+        protocol.LINGERING,
+        protocol.KILLED,
+    )
+    assert trio.run(outcome) == (report[1] if is_exit else "COMMAND_LOST")

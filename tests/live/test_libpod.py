@@ -3,8 +3,12 @@
 import json
 import os
 import signal
+import socket
+from contextlib import suppress
 
 import pytest
+import servers
+from faults import ROUNDS, Faults
 from live.tools import PATH
 from scaffolding import eventually, put, script
 from user import Nap, refused
@@ -174,3 +178,30 @@ def test_a_container_that_is_stopped_from_outside_is_replaced(user, podman):
     podman("kill", f"realm-{user.json('up')['session']}")
     assert user.out("echo fine") == "fine"
     assert podman.containers() == [f"realm-{user.json('status')['session']}"]
+
+
+@pytest.mark.timeout(120 + 30 * ROUNDS)
+def test_nothing_is_left_or_lost_whatever_is_killed_podman_included(user, podman):
+    user.configure(podman.settings)
+    Faults(user, {"podman": (podman.kill, podman.start)}).run()
+
+
+def test_secrets_git_and_the_network_work_as_with_the_default_driver(user, podman):
+    user.configure(f'{podman.settings}[network.hosts]\n"a.test" = "127.0.0.1"')
+    put(user.project / ".env", "A=canary")
+    user.outside("git init -q")
+    with servers.raw(lambda sock: sock.sendall(b"hello")) as port:
+        user.realm("allow", f"a.test:{port}", f"localhost:{port}")
+        work = "git remote add o https://example.com/r; touch .git/hooks/pre-commit; cat .env"
+        done = user.sh(f"{work}; bash -c 'cat </dev/tcp/a.test/{port}; : </dev/tcp/b.test/443'")
+    assert (done.stdout, b"realm allow b.test" in done.stderr) == (b"hello", True)
+    assert user.outside("git remote; ls .git/hooks | grep -cx pre-commit || true") == "o\n0"
+    user.realm("run", "-d", "--", "python3", "-m", "http.server", "3000")
+    address = ("127.0.0.1", user.json("forward", "0:3000")["host_port"])
+
+    def answers():
+        with suppress(OSError), socket.create_connection(address) as sock:
+            sock.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            return b"200" in sock.recv(99)
+
+    eventually(answers)

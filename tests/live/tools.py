@@ -59,6 +59,11 @@ class Podman:
         self._service.wait()
         eventually(lambda: not os.path.exists(self.socket))
 
+    def kill(self):
+        self._service.kill()
+        self._service.wait()
+        os.unlink(self.socket)
+
     def containers(self):
         return self("ps", "--all", "--format", "{{.Names}}").split()
 

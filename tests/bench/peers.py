@@ -1,0 +1,137 @@
+"""What `true` costs in Realm and in each peer, in one pass. With a path, also draws the chart."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from live.tools import SHELL_TOOLS, TOOLS, private_podman
+from timing import medians, peer, report
+from user import PROGRAM, User
+
+FRESH_BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true".split()
+SYSTEM = [path for path in ("/usr", "/lib", "/lib64", "/bin", "/etc") if os.path.exists(path)]
+
+
+def libraries(user, box):
+    import nono_py
+    import sandlock
+
+    capabilities = nono_py.CapabilitySet()
+    for path in SYSTEM:
+        capabilities.allow_path(path, nono_py.AccessMode.READ)
+    capabilities.allow_path(project := str(user.project), nono_py.AccessMode.READ_WRITE)
+    capabilities.block_network()
+    lock = sandlock.Sandbox(fs_readable=SYSTEM, fs_writable=[project])
+    pipes = {"capture_output": True, "env": user.env, "cwd": project, "stdin": subprocess.DEVNULL}
+    return {
+        "no sandbox": lambda: subprocess.run(["/bin/true"], **pipes).returncode,
+        "Realm SDK": lambda: box.run(["/bin/true"]).exit_code,
+        "nono-py SDK": lambda: (
+            nono_py.sandboxed_exec(capabilities, ["/bin/true"], cwd=project).exit_code
+        ),
+        "sandlock SDK": lambda: not lock.run(["/bin/true"]).success,
+        "fresh bubblewrap": lambda: subprocess.run(FRESH_BWRAP, **pipes).returncode,
+    }
+
+
+def programs(user):
+    rules = {
+        "network": {"allowedDomains": [], "deniedDomains": []},
+        "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
+    }
+    (settings := user.home / "srt.json").write_text(json.dumps(rules))
+    lines = {
+        "realm run": [PROGRAM, "run", "--"],
+        "codex sandbox": [peer("codex"), "sandbox", "--"],
+        "srt": [peer("srt"), "--settings", settings, "--"],
+    }
+    pipes = {
+        "capture_output": True,
+        "env": user.env,
+        "cwd": user.project,
+        "stdin": subprocess.DEVNULL,
+    }
+    return {
+        name: lambda argv=argv: subprocess.run([*argv, "true"], **pipes).returncode
+        for name, argv in lines.items()
+        if argv[0]
+    }
+
+
+def timed(rounds, batch, contestants):
+    """In batches, after a pause: a namespace's teardown goes on after its process exits."""
+
+    def many(action):
+        for _ in range(batch):
+            assert not action()
+
+    turns = {
+        name: (lambda: time.sleep(0.05), lambda one=one: many(one))
+        for name, one in contestants.items()
+    }
+    return {name: ms / batch for name, ms in zip(turns, medians(rounds, **turns), strict=True)}
+
+
+def chart(times):
+    rows = []
+    for index, (name, ms) in enumerate(sorted(times.items(), key=lambda one: one[1])):
+        y, width = 46 + 26 * index, 140 * math.log10(ms / 0.1)
+        colour = "#1a7f5a" if "realm" in name.lower() else "#8c959f"
+        rows += [
+            f'<text x="140" y="{y + 14}" text-anchor="end">{name}</text>',
+            f'<rect x="150" y="{y}" width="{width:.0f}" height="18" fill="{colour}"/>',
+            f'<text x="{156 + width:.0f}" y="{y + 14}">{ms:.3g} ms</text>',
+        ]
+    size = f'width="740" height="{56 + 26 * len(times)}"'
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} style="font: 14px sans-serif">',
+            f'<rect {size} fill="white"/>',
+            '<text x="150" y="26">Time to run true (log scale, from 0.1 ms)</text>',
+            *rows,
+            "</svg>\n",
+        ]
+    )
+
+
+def main():
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        user = User(Path(folder))
+        try:
+            with user.connect() as box:
+                box.up()
+                times = timed(30, 30, libraries(user, box))
+            slow = programs(user)
+            if (TOOLS / "conda/bin/podman").exists():
+                with private_podman() as podman:
+                    image = podman.image("shell", SHELL_TOOLS)
+                    podman("run", "-d", "--name=plain", "--network=none", image, "sleep", "999")
+                    times |= timed(
+                        15, 1, slow | {"podman exec": lambda: podman("exec", "plain", "true")}
+                    )
+            else:
+                times |= timed(15, 1, slow)
+        finally:
+            user.leave()
+    for name, ms in times.items():
+        report(name, f"{ms:.2f} ms")
+    ours, theirs = (times[name] - times["no sandbox"] for name in ("Realm SDK", "nono-py SDK"))
+    report(
+        "added by Realm / by nono-py",
+        f"{ours:.2f} ms / {theirs:.2f} ms",
+        "<= 0.5",
+        ours <= theirs / 2,
+    )
+    for path in sys.argv[1:]:
+        Path(path).write_text(chart(times))
+
+
+if __name__ == "__main__":
+    main()
