@@ -2,7 +2,6 @@
 
 import os
 import socket
-import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from realm.guest.mounts import protections
 from realm.policy import inside
 from realm.policy.containers import is_unicode
 from realm.ports import Code, Command, Mount, Process, RealmError, SandboxSpec
+from realm.wire import peer_of, socket_address
 from realm_libpod import transport
 from realm_libpod.client import Client
 from realm_libpod.hardening import CPU_PERIOD, Bind, Limits, Profile, failed_properties
@@ -124,7 +124,7 @@ class Launch:
         listener = socket.socket(socket.AF_UNIX)
         folder = os.open(self._control, os.O_PATH)
         try:
-            listener.bind(f"/proc/self/fd/{folder}/socket")
+            listener.bind(socket_address(folder, "socket"))
         finally:
             os.close(folder)
         listener.listen(1)
@@ -197,14 +197,13 @@ class Launch:
         try:
             if not await container.ready():
                 raise self._guest_failed(image)
-            credentials = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             if limits := profile.limits:
                 container.limits = {
                     "memory_mb": limits.memory_bytes >> 20,
                     "processes": limits.processes,
                     "cpus": limits.cpu_quota / CPU_PERIOD,
                 }
-            await container.attach(pid := struct.unpack("iII", credentials)[0])
+            await container.attach(pid := peer_of(control)[0])
             _require(_failed_in_kernel(Path(f"/proc/{pid}/status").read_text()))
         except BaseException:
             with trio.move_on_after(5, shield=True):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import trio
 from pydantic import AfterValidator, Field
 
+from realm.daemon import shell
 from realm.daemon.call import Call, close_all
 from realm.daemon.jobs import Job, Log
 from realm.folders import within
@@ -17,11 +18,9 @@ from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import coded
 from realm.kernel.states import State
 from realm.policy import hosts
-from realm.policy.profile import Profile
 from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
 
-_BASH = "/bin/bash"
 _ATTEMPTS = 3
 _CAUSE_SECONDS = 0.5
 _FIRST_LOOK_SECONDS = 0.03
@@ -60,7 +59,7 @@ class Detach(Model):
     argv: Annotated[list[str], AfterValidator(_runnable)]
     #: Whether `argv` is one line of shell.
     shell: bool = False
-    #: Lines of shell with one name start in the folder where the last of them that `moves` ended.
+    #: For a `cd` to last from one line to the next.
     shell_name: Annotated[str, Field(pattern="^[0-9a-z]{0,64}$")] = ""
     moves: bool = True
     #: Absolute, or relative to the workspace.
@@ -96,34 +95,10 @@ def _command(
             )
     env = {**call.profile.spec.env, **call.passed_in(), "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
-    argv = [*_shell(call.profile), *_script(params, workspace)] if params.shell else params.argv
+    argv = params.argv
+    if params.shell:
+        argv = shell.argv_for(argv[0], call.profile, params.shell_name, moves=params.moves)
     return Command(argv, cwd, env, *stdio, terminal, call.caller.umask)
-
-
-def _shell(current: Profile) -> list[str]:
-    if not current.settings.shell:
-        reason = "a line of shell is not allowed in this workspace"
-        fix = "pass a list of arguments, or remove shell = false from the settings"
-        raise RealmError(errors.SHELL_NOT_ALLOWED, reason, fix)
-    # People and models write for bash. An image or a runtime may have only sh.
-    has_bash = (
-        "PATH" in current.spec.env and not current.selection.runtime and os.path.exists(_BASH)
-    )
-    return [_BASH, "-c", "--"] if has_bash else ["sh", "-c"]
-
-
-def _script(params: Detach, workspace: str) -> list[str]:
-    if not params.shell_name:
-        return params.argv
-    file = f"/tmp/.realm-folder-{params.shell_name}"
-    enter = f'[ -f {file} ] && IFS= read -r _at <{file} && case $_at/ in "$2"/*) cd "$_at";; esac'
-    leave = f"trap 'pwd -P >|{file}' EXIT; " if params.moves else ""
-    return [
-        f'{{ {enter}; }} 2>/dev/null; {leave}eval "set --; $1"',
-        "bash",
-        params.argv[0],
-        workspace,
-    ]
 
 
 async def _attempt(call: Call, job: Job, command: Command) -> Exit:

@@ -10,6 +10,7 @@ from realm.folders import make_private
 from realm.guard.census import Census
 from realm.guard.forest import Forest
 from realm.guard.hiding import Hiding, identity_of
+from realm.guard.in_force import InForce, Place, Stamped, place_of
 from realm.guard.launchers import Launchers
 from realm.guard.masks import InGit, Masks, tree_of
 from realm.guard.memory import Memory
@@ -56,17 +57,15 @@ class Keeper:
         self._unignorable: set[str] = set()
         self._trees: dict[str, str] = {}
         self._protections: list[Cover] = []
-        self._applied: dict[tuple[int, str], tuple[Cover, object]] = {}
-        self._touched: set[str] = set()
-        self._bare = False
+        self._in_force = InForce()
+        # When each trusted file went away, and when each that a command made was first seen.
         self._vanished: dict[str, float] = {}
         self._first_seen: dict[str, float] = {}
-        self._wanted = dict(self._applied)
         self._told: dict[str, object] = dict.fromkeys(self._memory.hidden, "hidden")
         self.hiding = Hiding(self._memory)
         #: What no file operation may write, and git's config files.
         self.reserved: set[str] = set()
-        self.protected_places: set[tuple[int, str]] = set()
+        self.protected_places: set[Place] = set()
         self.configs: dict[str, str] = {}
         self.own_excludes: set[str] = set()
         #: Whether a pass is due though nothing changed, and whether one is for what was left alone.
@@ -95,9 +94,8 @@ class Keeper:
 
     def use(self, rules: Rules) -> None:
         if rules is not self.rules and rules != self.rules:
-            self._hints.everything |= (rules.hide, rules.roots) != (
-                self.rules.hide,
-                self.rules.roots,
+            self._hints.everything |= (
+                rules.hide != self.rules.hide or rules.roots != self.rules.roots
             )
             self._census.rules, self.due = rules, True
 
@@ -124,7 +122,7 @@ class Keeper:
             many = hints.everything or hints.folders or len(hints.paths) > _GLANCE_PATHS
             if many or any(map(self._matters, hints.paths)):
                 self._hints.add(hints)
-        return self.due or self._bare or bool(self._hints)
+        return self.due or self._in_force.bare or bool(self._hints)
 
     def _take(self) -> Hints:
         """The hints so far, with absolute paths."""
@@ -173,7 +171,7 @@ class Keeper:
                         self.hiding.search(forest, self.rules, quiet=not moment.busy)
                     self.hiding.survey(forest, self._census, hints.written)
                     self._guard_launchers(forest, moment)
-                elif not self._bare:
+                elif not self._in_force.bare:
                     self.due = False
                     return None
         except BaseException:
@@ -193,7 +191,7 @@ class Keeper:
                 fd = os.open(folder, os.O_PATH)
                 self._listener.watch(fd, str(folder), *more)
                 os.close(fd)
-            self._applied = {key: (cover, None) for key, (cover, _) in self._applied.items()}
+            self._in_force.doubt_all()
         tops = self.rules.roots if hints.everything else hints.folders
         walked = [
             self._census.add_tree(forest, top)
@@ -202,7 +200,7 @@ class Keeper:
             or (hints.folders.isdisjoint(ancestors(top)) and not self._census.is_skipped(top))
         ]
         mattering = set(filter(self._matters, hints.paths))
-        self._touched |= mattering
+        self._in_force.touched |= mattering
         if hints.everything or any(p.endswith(("/index", "/.gitignore")) for p in mattering):
             self._in_git.clear()
         return hints.everything or any(walked) or bool(mattering)
@@ -231,7 +229,7 @@ class Keeper:
         guard.reserved.update(rules.read_only)
         self._protections = [self._mirrored(forest, cover, git) for cover in guard.in_order()]
         self.protected_places = {
-            _place(c) for c in self._protections if c.kind in ("protect", "mask")
+            place_of(c) for c in self._protections if c.kind in ("protect", "mask")
         }
         vanished = recent | dict.fromkeys(set(memory.trusted) - guard.trusted, now)
         self._vanished = vanished if moment.patient else {}
@@ -292,36 +290,22 @@ class Keeper:
         if not covering:
             return []
         self._masks.ignore(self.rules, list(hiding.hidden), list(hiding.visible), self._trees)
-        wanted: list[tuple[Cover, object]] = [(cover, "") for cover in self._protections]
+        wanted: list[Stamped] = [(cover, "") for cover in self._protections]
         for number, (path, one) in enumerate(hiding.hidden.items()):
             mask = self._masks.for_secret(path, one, self._in_git.get(path, _UNTRACKED), number)
             wanted.append((Cover("mask", path, one.folder, mask), one.found.st_ctime_ns))
         wanted += [(Cover("lift", path, one.folder), "") for path, one in hiding.visible.items()]
-        self._wanted = {_place(cover): (cover, stamp) for cover, stamp in wanted}
-        return [
-            cover
-            for place, (cover, stamp) in self._wanted.items()
-            if self._lacks(place, cover, stamp)
-        ]
-
-    def _lacks(self, place: tuple[int, str], cover: Cover, stamp: object) -> bool:
-        if cover.kind == "lift":
-            return place in self._applied and self._applied[place][0].kind != "lift"
-        return self._applied.get(place) != (cover, stamp) or cover.path in self._touched
+        return self._in_force.lacking(wanted)
 
     def applied(self, missed: list[str]) -> None:
-        gone = set(missed)
-        self._applied |= {
-            place: one for place, one in self._wanted.items() if one[0].path not in gone
-        }
-        self._touched, self._bare = gone, False
+        self._in_force.confirm(missed)
         # A remote that was carried back may lead to hooks.
         self.due = bool(missed) or self.hiding.unsearched or self._mirrors.carried_back
         self._mirrors.carried_back = False
 
     def forget_covers(self) -> None:
         """For a new sandbox."""
-        self._applied, self._in_git, self._bare = {}, {}, True
+        self._in_force, self._in_git = InForce(bare=True), {}
 
     def _tell_others(self, moment: Moment) -> None:
         """History leaves out what is hidden, so it must hear of each change of verdict."""
@@ -334,7 +318,3 @@ class Keeper:
                 listener.give(Hints(paths={relative(p) for p in changed if relative(p) != p}))
         self.newly_hidden += [path for path in changed if path in hiding.hidden and moment.suspect]
         self._told = now
-
-
-def _place(cover: Cover) -> tuple[int, str]:
-    return cover.folder, cover.path.rpartition("/")[2]
