@@ -2,12 +2,17 @@
 
 import re
 import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import trio
 
+from realm.kernel.store import new_session_id
 from realm.ports import Examination, Finding, RealmError
 from realm_bwrap import arguments, diagnosis
 from realm_bwrap.driver import BwrapDriver
+from realm_bwrap.limits import Confinement
 
 OLDEST = (0, 4, 0)
 _NOT_SELECTED = Finding("skip", "the bwrap driver is not in use")
@@ -52,3 +57,22 @@ async def user_namespaces(examination: Examination) -> Finding:
     if tried.returncode:
         return Finding.of(diagnosis.explain(tried.stderr.decode(errors="replace"), program))
     return Finding("pass", "bubblewrap can create every namespace")
+
+
+async def limits(examination: Examination) -> Finding:
+    driver = examination.selected("bwrap")
+    if not isinstance(driver, BwrapDriver):
+        return _NOT_SELECTED
+    wanted = {"memory_mb": 64, "processes": 16, "cpus": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        context = replace(driver.context, folder=Path(folder))
+        with subprocess.Popen(["/bin/sh"], stdin=subprocess.PIPE, env={}, cwd="/") as idle:
+            in_force = await Confinement(context, new_session_id(context.owner)).apply(
+                idle.pid, wanted
+            )
+        Confinement.release_empty(context)
+    if lacking := [name for name in wanted if name not in in_force]:
+        detail = f"{', '.join(lacking)} cannot be limited, so a command could exhaust the machine"
+        fix = "on cgroup v2, install dbus-user-session and run `loginctl enable-linger`"
+        return Finding("warn", detail, fix)
+    return Finding("pass", "memory, processes and CPU can be limited")

@@ -99,7 +99,7 @@ class Stack:
             raise RealmError(
                 errors.CAPABILITY_MISSING,
                 f"the {plan.target.driver} driver cannot enforce {', '.join(lacking)} here",
-                "remove that from [limits], or use a machine that delegates cgroups to you",
+                "remove that from [limits], or see `realm doctor` for how to get cgroups",
             )
 
     async def _watch(self) -> None:

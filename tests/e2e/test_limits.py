@@ -1,5 +1,6 @@
 """Each test bounds what it takes, so a limit that failed would not harm the machine."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,9 @@ def limited(user):
 
 def test_a_limit_that_was_set_is_in_force_or_stops_the_start(user):
     defaults = user.json("up")["limits"]
+    checks = {one["id"]: one["status"] for one in user.json("doctor")["checks"]}
+    if os.access("/sys/fs/cgroup/pids", os.W_OK) or checks["limits"] == "pass":
+        assert (checks["limits"], len(defaults)) == ("pass", 2)
     user.configure("[limits]\nprocesses = 100")
     refused(user.sh("true"), "RESTART_NEEDED")
     user.realm("down")
