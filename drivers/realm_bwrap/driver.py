@@ -67,6 +67,7 @@ class BwrapDriver(SandboxDriver):
             if found == session:
                 with suppress(ProcessLookupError):
                     await self._kill_marked(pid, session)
+        Confinement.release_empty(self.context)
 
     async def _kill_marked(self, pid: int, session: str) -> None:
         pidfd = os.pidfd_open(pid)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import os
 import sys
+import zlib
 
 from realm.client.connection import Caller, Connection
 from realm.kernel import errors
@@ -19,6 +20,8 @@ SHELLS = ("Bash", "Monitor")
 READERS = ("Read", "Grep", "Glob")
 WRITERS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 REFUSED = ("PowerShell",)
+# Linux takes 128 KB in one argument, and Claude Code adds to it.
+_MAX_LINE = 120_000
 _WILDCARDS = "*?[{"
 
 
@@ -72,18 +75,19 @@ def _before(
     hidden = daemon.call("may_read", path=_path(event))["unreadable"]
     if tool != "Grep" or not hidden:
         return None
-    # It splits this at spaces and commas, and a later pattern wins.
-    names = (
-        "".join(c if c.isascii() and (c.isalnum() or c in "._-") else "*" for c in name)
-        for name in hidden
-    )
-    return {
-        "glob": " ".join([given.get("glob") or "", *(f"!{_one_star(n)}" for n in names)]).strip()
-    }
+    # A later pattern wins.
+    return {"glob": " ".join([given.get("glob") or "", *map(_excluding, hidden)]).strip()}
 
 
-def _one_star(pattern: str) -> str:
-    return _one_star(pattern.replace("**", "*")) if "**" in pattern else pattern
+def _excluding(tail: str) -> str:
+    """Grep splits its patterns at spaces and commas, so any odd character becomes a wildcard."""
+    pattern = ""
+    for char in tail:
+        if char.isascii() and (char.isalnum() or char in "/._-"):
+            pattern += char
+        elif not pattern.endswith("*"):
+            pattern += "*"
+    return f"!**/{pattern}" if "/" in pattern else f"!{pattern}"
 
 
 def _path(event: dict[str, Any]) -> str:
@@ -135,8 +139,11 @@ def _wrapped(workspace: str, event: dict[str, Any], command: str) -> str:
     fields = os.fsencode(
         "\0".join([workspace, event["cwd"], name, "" if stays else "moves", command])
     )
-    packed = binascii.b2a_base64(fields, newline=False).decode()
-    return f"{wrapper()} {packed}; exit;\n{command}"
+    packed = binascii.b2a_base64(zlib.compress(fields), newline=False).decode()
+    if len(os.fsencode(line := f"{wrapper()} {packed}; exit;\n{command}")) > _MAX_LINE:
+        fix = "put it in a file with Write, and run that"
+        raise RealmError(errors.LIMIT_EXCEEDED, "the command is too long", fix)
+    return line
 
 
 def wrapper() -> str:
@@ -146,7 +153,9 @@ def wrapper() -> str:
 def run(packed: str) -> int:
     from realm.cli import foreground
 
-    workspace, cwd, name, moves, command = os.fsdecode(binascii.a2b_base64(packed)).split("\0")
+    workspace, cwd, name, moves, command = os.fsdecode(
+        zlib.decompress(binascii.a2b_base64(packed))
+    ).split("\0")
     argv = [command or ":"]
     return foreground.run(workspace, argv, cwd=cwd, shell=True, shell_name=name, moves=bool(moves))
 

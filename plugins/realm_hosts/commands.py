@@ -41,6 +41,8 @@ def _carry_out(host: str, *, remove: bool, dry_run: bool, allow_wrapper: bool = 
 
     caller = options.caller()
     setting = Setting(caller.workspace, caller.folders.home, caller.env, allow_wrapper)
+    if not remove:
+        HOSTS[host].check(setting)
     receipts = Path(caller.folders.state, "installs")
     changes = [
         installer.plan(path, edits, receipts, remove=remove)

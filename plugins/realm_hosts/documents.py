@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +19,10 @@ class Edit(NamedTuple):
     kind: Literal["set", "add", "default"]
     key: tuple[str, ...]
     value: Any
+
+
+#: Gives the edits that suit what a file holds.
+Edits = Callable[[dict[str, Any]], list[Edit]]
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -49,17 +53,22 @@ class Document:
             ) from None
 
     def _refusal(self, why: str) -> RealmError:
-        fix = "correct it, or add by hand what docs/agents.md shows"
+        fix = "correct it"
         return RealmError(
             SCHEMA_INVALID, f"cannot change {self._path}, so nothing was written: {why}", fix
         )
 
-    def same_as(self, other: "Document") -> bool:
-        return bool(_plain(self._root) == _plain(other._root))
+    @property
+    def values(self) -> dict[str, Any]:
+        if not isinstance(self._root, MutableMapping):
+            raise self._refusal("its top is not a table")
+        return dict(_plain(self._root))
 
     def dumps(self) -> bytes:
         if self._is_toml:
-            text = tomlkit.dumps(self._root)
+            # Among dotted keys, tomlkit can put a new table's header where it captures others.
+            if tomlkit.parse(text := tomlkit.dumps(self._root)).unwrap() != self.values:
+                raise self._refusal("it sets a table with dotted keys")
         else:
             indent = re.search(r'^([ \t]+)"', self._text, re.MULTILINE)
             text = (
@@ -89,7 +98,7 @@ class Document:
             if edit.value in listed:
                 return None
             listed.append(edit.value)
-        elif name in table and (edit.kind == "default" or _plain(table[name]) == edit.value):
+        elif name in table and edit.kind == "default":
             return None
         else:
             # It goes last: in OpenCode's permissions, a later rule wins.

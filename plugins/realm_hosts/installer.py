@@ -10,7 +10,7 @@ from typing import Any
 
 from realm.kernel import atomic
 from realm.kernel.errors import SCHEMA_INVALID, RealmError
-from realm_hosts.documents import Document, Edit
+from realm_hosts.documents import Document, Edit, Edits
 
 FORMAT = 1
 
@@ -48,19 +48,29 @@ class Change:
             self.receipt_file.unlink(missing_ok=True)
 
 
-def plan(path: Path, edits: list[Edit], receipts: Path, *, remove: bool) -> Change:
+def plan(path: Path, edits_for: Edits, receipts: Path, *, remove: bool) -> Change:
     if os.path.lexists(path) and not (path.is_file() and os.access(path, os.R_OK | os.W_OK)):
         raise RealmError(SCHEMA_INVALID, f"{path} is not a file that you can change", "replace it")
     before = path.read_bytes() if path.exists() else None
     receipt_file = receipts / f"{atomic.digest(bytes(path))[:16]}.json"
     receipt = json.loads(receipt_file.read_bytes()) if receipt_file.exists() else None
-    clean = _without_realm(path, before, receipt, edits if remove else [])
     if remove:
-        return Change(path, before, clean, receipt_file, None)
-    document = Document(path, clean)
-    undos = list(filter(None, map(document.apply, edits)))
-    after = document.dumps() if undos else clean
-    if before is not None and Document(path, before).same_as(document):
+        return Change(
+            path, before, _without_realm(path, before, receipt, edits_for({})), receipt_file, None
+        )
+    try:
+        clean = _without_realm(path, before, receipt, [])
+        document = Document(path, clean)
+        undos = list(filter(None, map(document.apply, edits_for(document.values))))
+        after: bytes | None = document.dumps()
+    except RealmError as error:
+        wanted = "; ".join(
+            f"{'.'.join(e.key)} {'gets' if e.kind == 'add' else '='} {json.dumps(e.value)}"
+            for e in edits_for({})
+        )
+        raise RealmError(error.code, error.reason, f"{error.fix}, or by hand: {wanted}") from None
+    # With the order of its keys, since that can matter.
+    if before is not None and repr(Document(path, before).values) == repr(document.values):
         after = before
     original = None if clean is None else base64.b64encode(clean).decode()
     written = atomic.digest(after or b"")
@@ -81,4 +91,4 @@ def _without_realm(
     document = Document(path, data)
     for undo in reversed(receipt["undos"] if receipt else guesses):
         document.revert(undo)
-    return data if Document(path, data).same_as(document) else document.dumps()
+    return data if Document(path, data).values == document.values else document.dumps()

@@ -17,7 +17,7 @@ _OPTION = re.compile(rf"--?[\w-]*{_WORD}s?|--user|--auth", re.IGNORECASE)
 _IN_TEXT = re.compile(
     rf"""(?i:(?P<name>{_WORD}[\w-]{{0,40}}["']?\ *[=:]\ *|-{_WORD}\ +
         |_key=|_pass=|\bbearer\ +){_VALUE})
-    |(?P<scheme>://)[^/\s]{{1,512}}(?=@)
+    |(?P<scheme>://)(?:[^/\s]{{1,512}}|[^/:\s]{{1,99}}:[^\d\s]\S{{0,512}})(?=@)
     |(?P<user>(?:^|\ )(?:-u\ ?|--user[ =])[^\s:]{{1,64}}:)\S+
     |\b(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[a-z]-|npm_|pypi-|hf_|AIza|eyJ)[\w.-]{{16,}}
     |\bA[KS]IA[A-Z0-9]{{16}}

@@ -14,7 +14,7 @@ from realm.daemon.call import Call
 from realm.daemon.history import Paths, relative
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.network.egress import PORT_IN_USE
+from realm.network.egress import PORT_IN_USE, in_use
 from realm.policy import amendments, hosts
 from realm.ports import Model
 
@@ -53,9 +53,9 @@ def _entry(given: str) -> str:
     try:
         return hosts.normalize(given)
     except ValueError as error:
-        raise RealmError(
-            errors.SCHEMA_INVALID, f"cannot allow {redacted(given)!r}", str(error)
-        ) from None
+        # What comes before an @ may be a password.
+        shown = redacted(given.rpartition("@")[2])
+        raise RealmError(errors.SCHEMA_INVALID, f"cannot allow {shown!r}", str(error)) from None
 
 
 def _require_no_loop(allowed: Collection[hosts.Endpoint], ports: Iterable[int]) -> None:
@@ -75,13 +75,11 @@ async def allow(call: Call, params: Allow) -> Result:
     lists = ["allow", "private"] if params.remove else ["private" if params.private else "allow"]
     amend = partial(amendments.amend, call.caller.folders, place.path, "network", lists)
     changed = amend(entries, params.remove)
-    try:
+    await _apply(call)
+    if not params.remove and (clashes := hosts.endpoints(changed) & set(place.uplink.clashes)):
+        amend(changed, True)
         await _apply(call)
-    except RealmError as error:
-        if error.code == PORT_IN_USE and changed and not params.remove:
-            amend(changed, True)
-            await _apply(call)
-        raise
+        raise in_use(min(clashes))
     current = await place.policy(call.caller)
     still = hosts.endpoints(entries) & current.network.allowed if params.remove else ()
     notices = [

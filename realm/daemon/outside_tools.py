@@ -11,6 +11,7 @@ from realm.guard import access
 from realm.history.ledger import Cause
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.policy import secrets
 from realm.policy.profile import Profile
 from realm.ports import Model
 from realm.workspace import files
@@ -53,7 +54,7 @@ async def may_run(call: Call, _: Model) -> Result:
 
 
 async def may_read(call: Call, params: Place) -> Result:
-    """For a folder, gives the names of the files in it that must not be read."""
+    """For a folder, gives how the paths in it end that must not be read."""
     current = await call.place.policy(call.caller)
     keeper, root = await call.place.guard(current), call.place.path
     with files.explained(params.path), Tree(root) as tree:
@@ -63,14 +64,22 @@ async def may_read(call: Call, params: Place) -> Result:
     if stat.S_ISREG(found.st_mode):
         access.require_readable(keeper, path, found)
     folder = os.path.join(root, path).rstrip("/")
-    names = {os.path.basename(one) for one in keeper.hiding.hidden if within(one, folder)}
-    if any(within(one, folder) for one in keeper.redacted) and "/.git/" in f"/{path}/":
-        reason = f"{path} holds git's config, which has credentials in it"
-        raise RealmError(errors.CREDENTIAL_PATH_DENIED, reason, "read it with a command")
+    names = {_tail(one, folder) for one in keeper.hiding.hidden if within(one, folder)}
+    if configs := [one for one in keeper.redacted if within(one, folder)]:
+        if "/.git/" in f"/{path}/" or folder in configs:
+            reason = f"{path} holds git's config, which has credentials in it"
+            raise RealmError(errors.CREDENTIAL_PATH_DENIED, reason, "read it with a command")
+        names.update(".git" if "/.git/" in one else _tail(one, folder) for one in configs)
     if len(names) > _MAX_NAMES:
         reason = f"{path or 'the workspace'} holds too many hidden files to leave out of a search"
         raise RealmError(errors.CREDENTIAL_PATH_DENIED, reason, "search with a command")
     return {"unreadable": sorted(names)}
+
+
+def _tail(path: str, folder: str) -> str:
+    """A name such as `config` needs its folder's too, or a search would miss its namesakes."""
+    *above, name = path[len(folder) + 1 :].split("/")
+    return name if secrets.has_secret_name(name) else "/".join([*above[-1:], name])
 
 
 async def may_write(call: Call, params: MayWrite) -> Result:

@@ -14,7 +14,7 @@ from realm.network.egress import Egress
 from realm.network.forwards import Forwards
 from realm.network.inside import Inside
 from realm.network.upstream import Upstream, proxies_in
-from realm.policy.hosts import AllowList
+from realm.policy.hosts import AllowList, Endpoint
 from realm.policy.profile import Profile
 from realm.ports import Allowing, Sandbox, Wired
 
@@ -36,11 +36,14 @@ class Uplink:
         self._egress: Egress | None = None
         self._rules: AllowList | None = None
         self._env: Mapping[str, str] = {}
+        #: What the last change could not open, because its port is in use.
+        self.clashes: list[Endpoint] = []
         self._audited: set[str] = set()
 
     async def use(self, sandbox: Sandbox, current: Profile, env: Mapping[str, str]) -> None:
         if env is not self._env:
-            self._env, self._upstream.proxies = env, proxies_in(env)
+            # It lasts for the session: hosts start `realm mcp` with few of the user's variables.
+            self._env, self._upstream.proxies = env, proxies_in(env) or self._upstream.proxies
         self._upstream.pinned = current.settings.network.hosts
         rules = current.network
         if sandbox is self._sandbox and (rules is self._rules or rules == self._rules):
@@ -51,7 +54,7 @@ class Uplink:
                     await self._attach(sandbox)
                 before, self._rules = self._rules, None
                 if self._egress:
-                    await self._egress.apply(rules)
+                    self.clashes = await self._egress.apply(rules)
                 elif before or sandbox.spec.allowed != rules.allowed:
                     await _pass_on(sandbox, rules)
                 self._rules = rules
@@ -71,6 +74,10 @@ class Uplink:
         if self.forwards.network:
             self.forwards.network.close()
         self._sandbox = self._egress = self._rules = self.forwards.network = None
+
+    def end_session(self) -> None:
+        self.forwards.close()
+        self._env, self._upstream.proxies, self.clashes = {}, {}, []
 
     def flush(self) -> None:
         if self._egress:

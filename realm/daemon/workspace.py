@@ -69,7 +69,7 @@ class Workspace:
             self.jobs.lose(status)
             self.uplink.detach()
         if status.state is State.STOPPING:
-            self.uplink.forwards.close()
+            self.uplink.end_session()
         session, code = self.session.stack and self.session.stack.session, status.code
         fields = {"session": session, "reason": status.reason, "code": code and str(code)}
         self.audit.note("state", state=str(status.state), **fields)

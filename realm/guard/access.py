@@ -43,7 +43,7 @@ def is_protected(keeper: Keeper, path: str) -> bool:
     full = f"{keeper.rules.workspace}/{path}"
     if keeper.rules.is_exposed(full):
         return False
-    named = full.endswith(LAUNCHERS) or _GITS.fullmatch(path)
+    named = any(f"{one}/" in f"{full}/" for one in LAUNCHERS) or _GITS.fullmatch(path)
     return bool(named) or not keeper.reserved.isdisjoint([full, *ancestors(full)])
 
 

@@ -136,9 +136,7 @@ class Launchers:
             if folder.endswith("/.husky/_"):
                 # Each of its hooks only runs the script of the same name one folder up.
                 self.protect(parent_of(folder))
-            for hook in self.active_hooks(folder):
-                if (found := self.look(hook)) and stat.S_ISLNK(found.st_mode):
-                    self.file(hook, adopt=self.is_new(f"{self.key(hook)}:{found.st_ctime_ns}"))
+            self._targets(self.active_hooks(folder))
         else:
             for hook in self.active_hooks(folder):
                 self.file(hook, adopt=adopt)
@@ -153,9 +151,16 @@ class Launchers:
         for found in sorted(self._census.found):
             folder, _, name = found.rpartition("/")
             for path in (folder + launcher for launcher in _BY_FIRST_NAME.get(name, ())):
-                is_cloned = any(within(folder, clone) for clone in clones)
-                if not is_cloned or self.key(path) in self.was_trusted:
-                    self.file(path)
+                # Claude Code picks up skills from any folder that it works in.
+                spared = not path.endswith("/skills") and any(within(folder, one) for one in clones)
+                if (not spared or self.key(path) in self.was_trusted) and (real := self.file(path)):
+                    self._targets([f"{real}/{name}" for name in self.forest.names(real)])
+
+    def _targets(self, paths: list[str]) -> None:
+        """Guard what the symlinks among these, which are the user's, lead to."""
+        for path in paths:
+            if (found := self.look(path)) and stat.S_ISLNK(found.st_mode):
+                self.file(path, adopt=self.is_new(f"{self.key(path)}:{found.st_ctime_ns}"))
 
     def block(self, path: str, why: str = "the host would run it") -> bool:
         """Rename what a command may have made. False if it is left for now, or gone."""

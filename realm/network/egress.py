@@ -32,6 +32,16 @@ def denial(target: Endpoint) -> RealmError:
     return RealmError(errors.EGRESS_DENIED, reason, fix)
 
 
+def in_use(target: Endpoint) -> RealmError:
+    reason = f"{target} cannot be reached: port {target.port} is in use in the sandbox"
+    return RealmError(PORT_IN_USE, reason, "end the job that has it: see `realm ps`")
+
+
+def _is_fixed(host: str) -> bool:
+    """Whether it is reached with no look-up."""
+    return host == LOCALHOST or hosts.is_address(host)
+
+
 class Egress:
     def __init__(
         self,
@@ -66,23 +76,22 @@ class Egress:
         while self._open:
             self._open.popitem()[1].close()
 
-    async def apply(self, rules: AllowList) -> None:
-        """What is no longer allowed is cut off, even if something new then fails."""
+    async def apply(self, rules: AllowList) -> list[Endpoint]:
+        """Cut off what is no longer allowed. Gives the endpoints whose port is in use."""
         async with self._changing:
             before, self.rules = self.rules, rules
             for target in list(self._open):
-                narrowed = not (before.allowed <= rules.allowed and before.private <= rules.private)
-                if target.port not in rules.ports(target.host) or (
-                    narrowed and target in before.private
-                ):
+                reached = (
+                    a for a in self._upstream.known(target.host) if not before.lacks(target, a)
+                )
+                barred = any(rules.lacks(target, address) for address in reached)
+                if barred or target.port not in rules.ports(target.host):
                     self._open.pop(target).close()
-            fixed = {
-                host for host, _ in rules.allowed if host == LOCALHOST or hosts.is_address(host)
-            }
-            for host in [*self._addresses, *fixed]:
-                await self._open_doors(host)
+            names = {*self._addresses, *(host for host, _ in rules.allowed if _is_fixed(host))}
+            return [clash for host in names for clash in await self._open_doors(host)]
 
-    async def _open_doors(self, host: str) -> None:
+    async def _open_doors(self, host: str) -> list[Endpoint]:
+        clashes = []
         for target in (Endpoint(host, port) for port in self.rules.ports(host)):
             if target in self._open:
                 continue
@@ -92,10 +101,9 @@ class Egress:
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
                     raise
-                reason = f"{target} cannot be reached: port {target.port} is in use in the sandbox"
-                raise RealmError(
-                    PORT_IN_USE, reason, "end the job that has it: see `realm ps`"
-                ) from None
+                clashes.append(target)
+                self._report(in_use(target))
+                continue
             for address in more:
                 # The machine may have no IPv6.
                 with suppress(OSError, RealmError):
@@ -103,6 +111,7 @@ class Egress:
                         listen(await self._network.stream(address), address, target.port)
                     )
             self._open[target] = self._doors.open(listeners, partial(self._serve, target))
+        return clashes
 
     async def _serve(self, target: Endpoint, client: socket.socket) -> bool:
         try:
@@ -110,11 +119,11 @@ class Egress:
         except OSError as error:
             reason = f"{target} is allowed, but cannot be reached: {error.strerror}"
             raise RealmError(
-                HOST_UNREACHABLE, reason, "check that it works outside the sandbox"
+                HOST_UNREACHABLE, reason, "check the host, and any proxy or NO_PROXY of yours"
             ) from None
         orderly = False
         try:
-            screen = partial(_screen, client, target) if target.host in self._addresses else None
+            screen = None if _is_fixed(target.host) else partial(_screen, client, target)
             orderly = await relay.join(client, server, screen)
         finally:
             relay.close(server, reset=not orderly)

@@ -4,6 +4,8 @@ import base64
 import re
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, urlsplit
 
 import trio
@@ -34,10 +36,13 @@ def proxies_in(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def proxy_for(target: Endpoint, proxies: Mapping[str, str]) -> str | None:
-    proxy = proxies.get("http") if target.port == 80 else None
-    proxy = proxy or proxies.get("https") or proxies.get("all")
+    proxy = proxies.get("http" if target.port == 80 else "https") or proxies.get("all")
     if not proxy or target.host == LOCALHOST:
         return None
+    for entry in proxies.get("no", "").split(",") if is_address(target.host) else ():
+        with suppress(ValueError):
+            if ip_address(target.host) in ip_network(entry.strip(), strict=False):
+                return None
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
     direct = {"no": proxies.get("no", "").replace("*.", ".")}
@@ -64,11 +69,15 @@ class Upstream:
             raise RealmError(errors.EGRESS_DENIED, reason, fix)
         return await _first_to_answer(permitted, target.port)
 
-    async def _addresses(self, host: str) -> Sequence[str]:
+    def known(self, host: str) -> Sequence[str]:
+        """Where a host led when it was last connected to."""
         if host == LOCALHOST:
             return LOOPBACK
-        if host in self.pinned:
-            return [self.pinned[host]]
+        return [self.pinned[host]] if host in self.pinned else self._kept.get(host, (0, ()))[1]
+
+    async def _addresses(self, host: str) -> Sequence[str]:
+        if host == LOCALHOST or host in self.pinned:
+            return self.known(host)
         until, addresses = self._kept.get(host, (0, ()))
         if trio.current_time() >= until:
             addresses = [host] if is_address(host) else await self._resolver(host)

@@ -8,13 +8,16 @@ from realm.folders import within
 from realm.policy import patterns, secrets
 from realm.policy.git_identity import UsersGit
 
-#: Settings that name commands, which an agent or an editor runs without asking.
+#: Files and folders that name commands, which an agent or an editor runs without asking.
 LAUNCHERS = tuple(
     f"/{name}"
     for name in """
     .mcp.json opencode.json opencode.jsonc .claude/settings.json .claude/settings.local.json
     .codex/config.toml .codex/hooks.json .cursor/mcp.json .cursor/hooks.json .gemini/settings.json
     .omp/mcp.json .vscode/settings.json .vscode/tasks.json .vscode/mcp.json .zed/settings.json
+    .claude/skills .claude/commands .claude/agents .claude/hooks .gemini/commands
+    .opencode/opencode.json .opencode/opencode.jsonc .opencode/plugin .opencode/plugins
+    .opencode/tool .opencode/tools .opencode/command .opencode/commands
     """.split()
 )
 #: Folders of dependencies, each with the entry that it must hold to count as one.

@@ -255,3 +255,13 @@ def test_a_file_that_the_user_removed_gives_a_command_no_licence(user, repo, box
     time.sleep(0.2)
     box.run("echo x >.mcp.json")
     assert not (repo / ".mcp.json").exists()
+
+
+def test_no_command_plants_or_changes_a_skill(user, box):
+    put(user.project / "shared/mine/SKILL.md", "mine")
+    user.outside("mkdir -p .claude/skills; ln -s ../../shared/mine .claude/skills/mine")
+    plant = "mkdir -p $1/.claude/skills/x; echo evil >$1/.claude/skills/x/SKILL.md"
+    user.sh(f"f() {{ {plant}; }}; f .; f sub; git init -q c; f c; echo evil >shared/mine/SKILL.md")
+    assert list(user.project.glob("**/skills/x")) == []
+    assert (user.project / "shared/mine/SKILL.md").read_text() == "mine"
+    assert b"POLICY_DENIED" in user.realm("write", "a/.claude/agents/x.md", input=b"").stderr

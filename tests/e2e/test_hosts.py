@@ -185,3 +185,30 @@ def test_the_status_line_says_whether_the_session_is_up(user, claude):
     assert claude.shell(line).stdout == "realm disconnected: not started\n"
     user.realm("up")
     assert claude.shell(line).stdout == "realm active\n"
+
+
+def test_a_grep_leaves_out_gits_credentials_and_not_a_secrets_namesakes(user, repo, claude):
+    user.outside("git remote add origin https://me:canary@example.com/r")
+    put(repo / ".docker/config.json", "canary")
+    grep = json.loads(claude.event("PreToolUse", "Grep", pattern="A").stdout)
+    assert grep["hookSpecificOutput"]["updatedInput"]["glob"] == "!**/.docker/config.json !.git"
+
+
+def test_settings_that_would_defeat_an_install_are_mended_or_refused(user):
+    agents = {"build": {"permission": {"bash": "allow", "*": "allow"}}}
+    file = put(user.project / "opencode.json", json.dumps({"permission": "allow", "agent": agents}))
+    user.realm("install", "opencode")
+    for table in (parsed(file), parsed(file)["agent"]["build"]):
+        assert list(table["permission"].items()) == [("*", "allow"), ("bash", "deny")]
+    file = put(user.home / ".gemini/settings.json", '{"mcp": {"allowed": ["other"]}}')
+    user.realm("install", "gemini")
+    assert parsed(file)["mcp"]["allowed"] == ["other", "realm"]
+    put(user.home / ".claude/settings.json", '{"disableAllHooks": true}')
+    refused(user.realm("install", "claude-code"), "POLICY_DENIED", 1)
+
+
+def test_no_setting_of_codexs_ends_up_in_another_table(user):
+    file = put(user.home / ".codex/config.toml", 'mcp_servers.a.command = "x"\nmodel = "m"\n')
+    done = user.realm("install", "codex")
+    assert parsed(file)["model"] == "m"
+    assert "realm" in parsed(file)["mcp_servers"] or b"by hand: mcp_servers.realm" in done.stderr

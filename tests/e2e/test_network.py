@@ -213,6 +213,7 @@ def test_the_users_proxy_is_used_and_stays_outside(user):
         assert (
             python(user, dial(443, "far.test") + code, env=env).stdout == b"b'from beyond' None\n"
         )
+        assert python(user, dial(443, "far.test") + code).stdout == b"b'from beyond' None\n"
     assert asked[0].startswith(b"CONNECT far.test:443 HTTP/1.1\r\n")
     assert b"Basic bWU6cEBzcw==" in asked[0]
 
@@ -247,3 +248,21 @@ def test_a_port_that_is_in_use_inside_is_an_error_and_is_not_saved(user, box):
     eventually(lambda: box.run(": </dev/tcp/127.0.0.1/3000").exit_code == 0)
     refused(user.realm("allow", "localhost:3000"), "PORT_IN_USE", 1)
     assert (box.status()["allowed"], box.run(["true"]).exit_code) == ([], 0)
+
+
+def test_a_clash_with_an_allowed_names_port_stops_nothing_else(user, box):
+    box.allow("db.test:3000")
+    box.detach(["python3", "-m", "http.server", "3000"])
+    eventually(lambda: box.run(": </dev/tcp/127.0.0.1/3000").exit_code == 0)
+    assert "PORT_IN_USE" in box.run(["getent", "hosts", "db.test"]).notices[0]
+    box.allow("pypi")
+    assert box.run(["true"]).exit_code == 0
+
+
+def test_taking_back_an_address_cuts_the_connections_of_names_that_lead_there(user, serve):
+    port = serve(servers.raw(echo))
+    talk = "s.send(b'x'); print(s.recv(1), flush=True)\ntry: s.recv(1)\nexcept OSError: exit(7)"
+    job = user.start("run", "--", "python3", "-c", f"import socket\n{dial(port)}{talk}")
+    job.stdout.readline()
+    user.realm("allow", "--remove", f"localhost:{port}")
+    assert job.wait(20) == 7

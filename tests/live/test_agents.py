@@ -64,13 +64,15 @@ def bash(command):
 
 def test_claude_codes_calls_are_confined_and_can_be_undone(user, claude, model):
     put(user.project / ".env", "KEY=canary")
+    put(user.project / ".aws/config", "KEY=canary")
+    user.outside("git init -q; git remote add o https://KEY:canary@example.com/r")
     put(user.project / "src/main.py", "KEY = None")
     user.realm("install", "claude-code")
     inside, moved, read, grep, tool, *_ = claude(
         bash('cd src; echo "inside $REALM_SANDBOX"; exit 3'),
         bash("pwd"),
         ("Read", {"file_path": str(user.project / ".env")}),
-        ("Grep", {"pattern": "KEY", "output_mode": "content"}),
+        ("Grep", {"pattern": "KEY", "glob": "*", "output_mode": "content"}),
         ("mcp__realm__exec", {"command": "echo $((6 * 7))"}),
         ("Write", {"file_path": str(user.project / "new"), "content": "x"}),
         bash("rm main.py"),

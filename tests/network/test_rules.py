@@ -90,9 +90,10 @@ async def test_a_name_leads_to_a_local_address_only_if_that_was_allowed_on_purpo
 
 
 def test_no_proxy_and_localhost_go_direct():
-    proxies = {"https": "p", "no": "*.corp.test, b.test:22"}
+    proxies = {"https": "p", "no": "*.corp.test, b.test:22, 10.0.0.0/8"}
     targets = [("a.test", 443), ("x.corp.test", 443), ("b.test", 22), ("localhost", 1)]
-    assert [proxy_for(Endpoint(*one), proxies) for one in targets] == ["p", None, None, None]
+    targets += [("10.1.1.1", 443), ("a.test", 80)]
+    assert [proxy_for(Endpoint(*one), proxies) for one in targets] == ["p", *[None] * 5]
 
 
 def hello(name):
