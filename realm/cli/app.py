@@ -42,7 +42,7 @@ class _App(click.Group):
         sections = {title: [str(one.name) for one in some] for title, some in _SECTIONS.items()}
         for title, names in (sections | {"From plugins": added}).items():
             found = {name: self.get_command(ctx, name) for name in names}
-            if rows := [(name, one.get_short_help_str(70)) for name, one in found.items() if one]:
+            if rows := [(name, one.get_short_help_str(100)) for name, one in found.items() if one]:
                 with formatter.section(title):
                     formatter.write_dl(rows)
 

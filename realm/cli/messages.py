@@ -13,7 +13,8 @@ from realm.text import printable
 def say(*lines: str) -> None:
     text = "realm: " + "\n  ".join(map(printable, lines)) + "\n"
     try:
-        write_all(2, text.encode())
+        # The terminal may be raw just now.
+        write_all(2, (text.replace("\n", "\r\n") if os.isatty(2) else text).encode())
     except OSError:
         # The exit status is all that is left to tell it with.
         return

@@ -22,6 +22,7 @@ from realm.policy.settings import Seconds
 from realm.ports import Command, Exit, Model, Terminal
 
 _ATTEMPTS = 3
+_PATIENCE_SECONDS = 2
 _CAUSE_SECONDS = 0.5
 _FIRST_LOOK_SECONDS = 0.03
 _STATUS = {"timed out": 124, "killed": 128 + signal.SIGTERM}
@@ -219,9 +220,18 @@ def _outcome(job: Job) -> dict[str, Any]:
     }
 
 
-def _hint_at_preset(call: Call, program: str) -> None:
-    """An agent's own screen would only say that it is offline, and for as long as it runs."""
-    if program in hosts.AGENTS and not call.profile.network.allowed:
+def _speak_up(call: Call, job: Job) -> None:
+    """Say early what is blocked: npm retries for a minute, and an agent runs for hours."""
+
+    async def say_if_still_running(notice: str) -> None:
+        await trio.sleep(_PATIENCE_SECONDS)
+        if job.process and job.exit_code is None:
+            call.say(notice)
+
+    if (program := os.path.basename(job.argv[0])) not in hosts.AGENTS:
+        job.on_denial = lambda text: call.daemon.tasks.start_soon(say_if_still_running, text)
+    elif not call.profile.network.allowed:
+        # Only now: later words would spoil its screen.
         call.say(f"{program} cannot reach its model yet; to allow that: realm allow {program}")
 
 
@@ -235,7 +245,7 @@ async def run(call: Call, params: Run) -> dict[str, Any]:
         )
         command = _command(call, params, fds, terminal)
         job = await _admit(call, params, params.tag)
-        _hint_at_preset(call, os.path.basename(params.argv[0]))
+        _speak_up(call, job)
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
             await _record(call, job, last=False)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
@@ -83,6 +83,7 @@ class Job:
         self.notices: list[str] = []
         #: The limits that the sandbox hit while it ran.
         self.breaches: dict[str, RealmError] = {}
+        self.on_denial: Callable[[str], object] = lambda _: None
         self._heard: set[str] = set()
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
@@ -108,9 +109,9 @@ class Job:
         if denial.reason not in self._heard and len(self._heard) <= MAX_DENIALS:
             self._heard.add(denial.reason)
             too_many = len(self._heard) > MAX_DENIALS
-            self.tell(
-                "more was refused: see `realm why`" if too_many else f"{denial}; {denial.fix}"
-            )
+            notice = "more was refused: see `realm why`" if too_many else f"{denial}; {denial.fix}"
+            self.tell(notice)
+            self.on_denial(notice)
 
     def kill(self, reason: str) -> None:
         self.ending, self.reason = self.ending or "killed", self.reason or reason

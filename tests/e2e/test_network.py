@@ -266,3 +266,9 @@ def test_taking_back_an_address_cuts_the_connections_of_names_that_lead_there(us
     job.stdout.readline()
     user.realm("allow", "--remove", f"localhost:{port}")
     assert job.wait(20) == 7
+
+
+def test_a_command_that_keeps_trying_need_not_end_to_be_explained(user):
+    job = user.start("run", "--", "bash", "-c", "(: </dev/tcp/a.test/443) 2>&-; sleep 60")
+    assert b"realm allow a.test" in job.stderr.readline()
+    assert job.poll() is None

@@ -66,7 +66,7 @@ def test_a_timeout_ends_the_tree(user):
 def test_a_container_that_fails_verification_is_destroyed(
     user, gateway, podman, settings, option, lacks
 ):
-    user.configure(settings + "cpus = 1")
+    user.configure(settings + "[limits]\ncpus = 1")
     gateway.extra = [option.format(home=user.home)]
     assert lacks in refused(user.sh("true"), "OPENSHELL_START_FAILED")
     assert (gateway.sandboxes, gateway.execs, podman.containers()) == ({}, [], [])
