@@ -1,6 +1,5 @@
 """`realm install`, `uninstall` and `hook`."""
 
-import difflib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +30,8 @@ def _lines(change: "Change", dry_run: bool) -> Iterator[str]:
     verb = "remove" if change.after is None else "change"
     yield f"would {verb} {change.path}" if dry_run else f"{verb}d {change.path}"
     if dry_run:
+        import difflib
+
         old, new = ((data or b"").decode().splitlines() for data in (change.before, change.after))
         yield from list(difflib.unified_diff(old, new, lineterm="", n=0))[2:]
 

@@ -1,6 +1,7 @@
 """The entry point. It sends `realm run -- …` and `realm hook …` past click, which takes longer to
 import than they take to run, and straight to the functions that click's commands call too."""
 
+import gc
 import os
 import sys
 
@@ -21,6 +22,10 @@ def main() -> None:
         os._exit(run(None, sys.argv[3:]))
     if sys.argv[1:2] == ["hook"] and sys.argv[2:] and not any(w[:1] == "-" for w in sys.argv[2:]):
         os._exit(__import__(_HOOKS, fromlist=["main"]).main(sys.argv[2:]))
+    # Collecting finds no garbage among imports, neither now nor at exit.
+    gc.disable()
     from realm.cli.app import app
 
+    gc.freeze()
+    gc.enable()
     app(prog_name="realm")

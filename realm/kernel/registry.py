@@ -3,7 +3,10 @@
 import difflib
 import importlib
 import logging
-from importlib.metadata import EntryPoint, entry_points
+import os
+import sys
+from functools import lru_cache
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any, Generic, TypeVar, cast
 
 from stevedore import NamedExtensionManager
@@ -16,6 +19,17 @@ log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())
 
 T = TypeVar("T")
+
+
+def _path_stamps() -> tuple[tuple[str, int], ...]:
+    """Installing or removing a package changes the folder that holds it."""
+    return tuple((one, os.stat(one).st_mtime_ns) for one in sys.path if os.path.exists(one))
+
+
+@lru_cache(maxsize=1)
+def _installed(_stamps: object) -> EntryPoints:
+    found = entry_points()
+    return EntryPoints(point for group in found.groups for point in found.select(group=group))
 
 
 class _Loader(NamedExtensionManager[Any]):
@@ -43,7 +57,9 @@ class Group(Generic[T]):
         self._loaded: dict[str, T] = {}
 
     def points(self) -> list[EntryPoint]:
-        return sorted(entry_points(group=self.name), key=lambda point: point.name)
+        return sorted(
+            _installed(_path_stamps()).select(group=self.name), key=lambda point: point.name
+        )
 
     def names(self) -> list[str]:
         return sorted({point.name for point in self.points()})

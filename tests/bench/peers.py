@@ -1,4 +1,4 @@
-"""What `true` costs in Realm and in each peer, in one pass. With a path, also draws the chart."""
+"""What `true` costs in Realm and in each peer, in one pass. Draws REALM_BENCH_CHART, if set."""
 
 import json
 import math
@@ -129,7 +129,7 @@ def main():
         "<= 0.5",
         ours <= theirs / 2,
     )
-    for path in sys.argv[1:]:
+    if path := os.environ.get("REALM_BENCH_CHART"):
         Path(path).write_text(chart(times))
 
 
