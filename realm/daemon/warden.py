@@ -84,6 +84,7 @@ class Warden:
         """A command or a write is about to start."""
         assert self.keeper
         self.keeper.end_grace()
+        self._watcher.listings.clear()
         self._mark(True)
         self._active += 1
         self._entries += 1

@@ -1,14 +1,14 @@
 """Finds, by name alone, the paths that may need hiding or protecting."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from realm.guard.forest import GONE, Forest
 from realm.policy import secrets
 from realm.policy.rules import DEPENDENCIES, LAUNCHERS, Rules
 from realm.workspace.tree import ancestors
-from realm.workspace.watcher import Listener
+from realm.workspace.watcher import Listener, Stamp, stamp_of
 
 # The first part of a launcher's path, since that may be a symlink to the rest.
 _NAMES = frozenset({".git", "HEAD", *(path.split("/")[1] for path in LAUNCHERS)})
@@ -18,8 +18,8 @@ _GITS_OWN = frozenset({"objects", "refs", "logs", "lfs"})
 
 def walk(
     forest: Forest, top: str, enter: Callable[[str, int], bool]
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Every entry beneath `top`, in the folders that `enter` accepts."""
+) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+    """Each folder from `top` down that `enter` accepts, with its entries."""
     pending = [top]
     while pending:
         try:
@@ -30,7 +30,7 @@ def walk(
         except GONE:
             continue
         pending += [f"{folder}/{e.name}" for e in entries if e.is_dir(follow_symlinks=False)]
-        yield from ((f"{folder}/{entry.name}", entry) for entry in entries)
+        yield folder, entries
 
 
 class Census:
@@ -40,11 +40,19 @@ class Census:
         #: Some may be gone since.
         self.found: set[str] = set()
         self._skipped: set[str] = set()
+        self._entered: Stamp | None = None
 
-    def is_wanted(self, path: str, name: str) -> bool:
+    def wanted(self, folder: str, names: Iterable[str]) -> list[str]:
         rules = self.rules
-        named = name in _NAMES or name.endswith(_TEMPLATES) or secrets.has_secret_name(name)
-        return named or ((bool(rules.hide) or "/." in path) and rules.is_secret(path))
+        by_path = rules.hide or "/." in f"/{rules.relative(f'{folder}/')}" or "git-crypt" in folder
+        return [
+            f"{folder}/{name}"
+            for name in names
+            if name in _NAMES
+            or name.endswith(_TEMPLATES)
+            or secrets.has_secret_name(name)
+            or (by_path and rules.is_secret(f"{folder}/{name}"))
+        ]
 
     def is_skipped(self, path: str) -> bool:
         """Whether it lies among dependencies, or among git's objects and branches."""
@@ -53,11 +61,12 @@ class Census:
     def add_tree(self, forest: Forest, top: str) -> bool:
         """Says whether anything new was found."""
         before = len(self.found)
-        self.found.update(
-            path
-            for path, entry in walk(forest, top, self._enter)
-            if self.is_wanted(path, entry.name)
-        )
+        for folder, entries in walk(forest, top, self._enter):
+            self.found.update(self.wanted(folder, names := [entry.name for entry in entries]))
+            if top == self.rules.workspace:
+                self._listener.source.share(
+                    self.rules.relative(f"{folder}/").rstrip("/"), self._entered, names
+                )
         return len(self.found) > before
 
     def _enter(self, folder: str, fd: int) -> bool:
@@ -76,6 +85,7 @@ class Census:
             return False
         self._skipped.discard(folder)
         self._watch(fd, folder)
+        self._entered = stamp_of(fd)
         return True
 
     def _watch(self, fd: int, folder: str) -> None:

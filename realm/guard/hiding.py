@@ -191,8 +191,12 @@ class Hiding:
         """
         self._searched = self._wanted()
         inodes = {inode for inode, _ in self._searched}
-        entries = walk(forest, rules.workspace, lambda *_: True)
-        found = {path: entry.inode() for path, entry in entries if entry.inode() in inodes}
+        found = {
+            f"{folder}/{entry.name}": entry.inode()
+            for folder, entries in walk(forest, rules.workspace, lambda *_: True)
+            for entry in entries
+            if entry.inode() in inodes
+        }
         self.aliases.update(found)
         if quiet:
             self._memory.lost = [

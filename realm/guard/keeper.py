@@ -103,9 +103,9 @@ class Keeper:
         """For any thread. A file that the last pass did not see goes by its name."""
         if identity in self.hiding.identities:
             return True
-        if not self.rules.is_secret(path := f"{self.rules.workspace}/{path}"):
+        if not (rules := self._census.rules).is_secret(path):
             return False
-        seen = self.hiding.visible.get(path)
+        seen = self.hiding.visible.get(f"{rules.workspace}/{path}")
         return not seen or identity_of(seen.found) != identity
 
     def end_grace(self) -> None:
@@ -137,7 +137,7 @@ class Keeper:
         )
 
     def _matters(self, path: str) -> bool:
-        name = path.rpartition("/")[2]
+        folder, _, name = path.rpartition("/")
         if path in self._sensitive or (name == ".gitignore" and self._in_git):
             return True
         if self.hiding.identities and self._is_alias(path):
@@ -145,7 +145,7 @@ class Keeper:
             return True
         census = self._census
         if (
-            not census.is_wanted(path, name)
+            not census.wanted(folder, [name])
             or not self.rules.holds(path)
             or census.is_skipped(path)
         ):

@@ -123,8 +123,7 @@ class Survey:
             return Seen(LEFT_OUT, UNREADABLE)
         try:
             fd = self._tree.folder(path)
-            self._watcher.watch(fd, path)
-            names = os.listdir(fd)
+            names = self._watcher.names(fd, path)
             if self._coverage.is_marked(path, names):
                 return Seen(LEFT_OUT, CACHE)
             judge, size = self._coverage.judge, 0

@@ -51,6 +51,10 @@ class Rules:
         return (self.workspace, self.shared) if self.shared else (self.workspace,)
 
     @cached_property
+    def _prefix(self) -> str:
+        return f"{self.workspace}/"
+
+    @cached_property
     def _hide(self) -> re.Pattern[str] | None:
         return patterns.compiled(self.hide, beneath=True)
 
@@ -62,18 +66,17 @@ class Rules:
         return any(within(path, root) for root in self.roots)
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(f"{self.workspace}/")
+        return path.removeprefix(self._prefix)
 
     def is_exposed(self, path: str) -> bool:
         return bool(self._expose and self._expose.match(self.relative(path)))
 
     def is_secret(self, path: str) -> bool:
-        """Whether the name alone makes a file suspect."""
-        path, name = self.relative(path), path.rpartition("/")[2]
-        if self._hide and self._hide.match(path):
+        """Whether the name alone makes a file suspect. `path` may be relative to the workspace."""
+        path, name = path.removeprefix(self._prefix), path.rpartition("/")[2]
+        if self.hide and self._hide and self._hide.match(path):
             return True
-        if path[0] == "/" or "/.git/" in f"/{path}":
+        if secrets.has_secret_name(name) or secrets.in_credential_folder(path):
             # A branch may have any name.
-            return "/git-crypt/keys/" in path
-        named = secrets.has_secret_name(name) or secrets.in_credential_folder(path)
-        return named and not secrets.is_template(name)
+            return path[0] != "/" and "/.git/" not in f"/{path}" and not secrets.is_template(name)
+        return "/git-crypt/keys/" in path

@@ -22,7 +22,10 @@ _STARTS = (
 )
 _ENDS = (".env", ".key", ".pem", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".tfstate")
 # What editors, file managers and tools add to the name of a copy.
-_COPY = re.compile(r"(?:\.(?:sw[a-p]|bak|backup|orig|old|save|tmp|un~|\d+)|[~#]| copy| \(\d+\))\Z")
+_COPY_ENDS = (
+    *(".bak", ".backup", ".orig", ".old", ".save", ".tmp", ".un~", "~", "#", " copy"),
+    *(".swp", ".swo", ".swn", ".1", ".2", ".3", " (1)", " (2)", " (3)"),
+)
 _NOT_SECRET_ENDS = (".pub", ".d.ts", ".md")
 _FOLDERS = re.compile(
     r"/(\.(ssh|gnupg|aws|azure|kube|oci|gcloud|config/gcloud|config/gh)/|\.docker/config\.json$)"
@@ -43,15 +46,17 @@ def has_secret_name(name: str) -> bool:
     name = name.lower()
     if name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS):
         return not name.endswith(_NOT_SECRET_ENDS)
-    if not (copy := _COPY.search(name)):
+    if not name.endswith(_COPY_ENDS):
         return False
-    original = name[: copy.start()].removeprefix("#")
+    end = next(filter(name.endswith, _COPY_ENDS))
+    original = name.removesuffix(end).removeprefix("#")
     # vim puts a dot in front of a name that has none.
-    return has_secret_name(original) or ("sw" in copy[0] and has_secret_name(original[1:]))
+    return has_secret_name(original) or (".sw" in end and has_secret_name(original[1:]))
 
 
 def in_credential_folder(path: str) -> bool:
-    return "." in path and _FOLDERS.search(f"/{path}") is not None and not path.endswith(".pub")
+    path = f"/{path}"
+    return "/." in path and _FOLDERS.search(path) is not None and not path.endswith(".pub")
 
 
 def is_template(name: str) -> bool:

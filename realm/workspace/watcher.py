@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from inotify_simple import INotify, flags
 
 from realm.folders import within
+from realm.policy.witness import TICK_NS
 
 _WRITES = int(flags.MODIFY | flags.CLOSE_WRITE)
 _EVENTS = int(
@@ -70,6 +71,18 @@ def mapped_for_writing(root: str) -> Iterator[str]:
                             yield _unescape(path)
 
 
+#: A folder's inode and ctime, which changes with each entry that comes or goes.
+Stamp = tuple[int, int]
+
+
+def stamp_of(folder: int) -> Stamp | None:
+    """None if it could change again and keep that stamp."""
+    found = os.fstat(folder)
+    return (
+        (found.st_ino, found.st_ctime_ns) if time.time_ns() - found.st_ctime_ns > TICK_NS else None
+    )
+
+
 class Watcher:
     """One inotify for all of a workspace's listeners, open for as long as there is one.
 
@@ -85,6 +98,7 @@ class Watcher:
         #: Whether every listener has to scan each time.
         self.blind = True
         self.last_change = 0.0
+        self.listings: dict[str, tuple[Stamp, list[str]]] = {}
 
     def listen(self, *, outside: bool = False) -> "Listener":
         """With `outside`, it also hears of folders that are watched by their absolute path."""
@@ -106,6 +120,11 @@ class Watcher:
                     self._folders[watch] = f"{path}/" if path else ""
                 except OSError:
                     self.blind = True
+
+    def share(self, path: str, stamp: Stamp | None, names: list[str]) -> None:
+        """Keep a watched folder's names for another listener's scan, which is about to follow."""
+        if stamp and not self.blind:
+            self.listings[path] = stamp, names
 
     def drain(self) -> None:
         with self.lock:
@@ -147,6 +166,14 @@ class Listener:
         """Watch an open folder, before reading it. One that was renamed keeps its watch."""
         self.source.watch(fd, path, events)
 
+    def names(self, fd: int, path: str) -> list[str]:
+        """Watch an open folder and list it, unless another listener has just done both."""
+        shared = self.source.listings.pop(path, None)
+        if shared and shared[0] == stamp_of(fd):
+            return shared[1]
+        self.watch(fd, path)
+        return os.listdir(fd)
+
     def drain(self) -> bool:
         """Read the events so far, and say whether anything may have changed."""
         self.source.drain()
@@ -171,3 +198,4 @@ class Listener:
             if not source.listeners and source.inotify:
                 source.inotify.close()
                 source.inotify = None
+                source.listings.clear()

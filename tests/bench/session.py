@@ -114,6 +114,7 @@ class Bench:
             )
 
         plain, secret = medians(5, plain=start_among("txt"), secret=start_among("key"))
+        self.spawn(PROGRAM, "down", "--all")
         figure = f"{secret:.0f} ms - {plain:.0f} ms = {secret - plain:.0f} ms"
         report("what 10,000 secrets add to a start", figure, "< 500", secret - plain < 500)
 
