@@ -37,6 +37,8 @@ def text(given: str, values: Collection[str] = ()) -> str:
     for value in values:
         if len(value) >= _MIN_VALUE:
             given = given.replace(value, MARK)
+    if given.isalnum() and len(given) < 20:
+        return given
     # With a margin, so that the cut cannot leave half a credential that no pattern matches.
     clean = _IN_TEXT.sub(_mark, given[: MAX_TEXT + 1024])
     return clean if len(given) <= MAX_TEXT else f"{clean[: MAX_TEXT - 1024]}[cut]"
@@ -59,7 +61,7 @@ def redacted(data: Any, values: Collection[str] = ()) -> Any:
             str(key)[:MAX_ITEMS]: MARK if _NAMED.search(str(key)) else redacted(one, values)
             for key, one in list(data.items())[:MAX_ITEMS]
         }
-    if isinstance(data, list | tuple):
+    if isinstance(data, (list, tuple)):
         return words(list(data), values)
     if isinstance(data, bytes):
         return f"[{len(data)} bytes]"

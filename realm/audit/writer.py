@@ -41,7 +41,8 @@ class Audit:
     def require(self, event: str, **fields: Any) -> int:
         """Write a line, or refuse what it was to announce. Gives its number."""
         try:
-            if not self._is_in_place():
+            # A result goes wherever its admission went.
+            if not (self.is_open if event == "result" else self._is_in_place()):
                 self._open()
             if self._size >= FILE_BYTES:
                 self._rotate()

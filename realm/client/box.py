@@ -103,7 +103,7 @@ class Box:
         """Run a command and wait for it. A stream with a callback goes there, and is not kept."""
         if not isinstance(max_output, int) or max_output < 0:
             raise arguments.invalid("max_output is not a size", "pass a number of bytes")
-        if any(map(inspect.iscoroutinefunction, filter(None, (on_stdout, on_stderr)))):
+        if any(one and inspect.iscoroutinefunction(one) for one in (on_stdout, on_stderr)):
             raise arguments.invalid("a callback is not awaited", "use `stream` with `async for`")
         out, err = Capture(max_output), Capture(max_output)
         params = arguments.command(argv, cwd, env, timeout)

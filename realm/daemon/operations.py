@@ -1,6 +1,6 @@
 """The one table of operations that every interface calls, and the way through it."""
 
-import secrets
+import random
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ TABLE = {
 _LOOKS = {"status", "events", "ps", "logs", "resize"}
 # With the disk full, these are how the user stops what fills it.
 _NEVER_REFUSED = {"down", "down_all", "kill", "signal", "reap", "gc"}
-_UNSAID = {"streams", "terminal", "tag"}
+_UNSAID = {"streams", "terminal", "tag", "moves", "shell_name"}
 _OUTCOMES = ("exit_code", "ending", "job", "size", "sessions_stopped")
 _DENIALS = {
     *(
@@ -98,11 +98,11 @@ async def perform(call: Call, name: str, given: object) -> dict[str, Any]:
         elif name not in _NEVER_REFUSED and not audit.is_open:
             workspaces.check(call.place.path, call.caller.folders)
         write = audit.note if name in _NEVER_REFUSED else audit.require
-        number = secrets.token_hex(6)
+        number = f"{random.getrandbits(48):012x}"
         if write("admission", id=number, op=name, params=_summary(call, params, row)):
             call.id = number
         result = await _act(call, name, row, params)
-        outcome = {key: result[key] for key in _OUTCOMES if isinstance(result.get(key), int | str)}
+        outcome = {key: result[key] for key in _OUTCOMES if type(result.get(key)) in (int, str)}
     except (EOFError, BrokenPipeError):
         raise
     except Exception as failure:

@@ -146,9 +146,8 @@ class Timeline:
             await self.use(settings, lambda recorder, cause: recorder.capture(cause), progress)
         return behind
 
-    async def begin(self, settings: HistorySettings, argv: list[str], progress: Progress) -> Author:
-        """If this fails, the command must not run."""
-        await self.catch_up(settings, progress)
+    def begin(self, argv: list[str]) -> Author:
+        """Call it straight after `catch_up`."""
         author = Author(shlex.join(argv)[:_MAX_COMMAND], time.monotonic())
         self._authors.append(author)
         if len(self._authors) > 1:

@@ -105,11 +105,17 @@ class Warden:
             or (sandbox is not None and sandbox is not self._covered)
         )
 
-    async def settle(self, *, patient: bool = False) -> None:
-        """Bring the covers up to date. With nothing changed this costs one system call."""
+    def is_settled(self) -> bool:
+        """This costs one system call."""
         keeper = self.keeper
-        if keeper and not self._lock.locked() and not self._is_due(keeper, self._sandbox()):
-            self._mark(self._active > 0)
+        if not keeper or self._lock.locked() or self._is_due(keeper, self._sandbox()):
+            return False
+        self._mark(self._active > 0)
+        return True
+
+    async def settle(self, *, patient: bool = False) -> None:
+        """Bring the covers up to date."""
+        if self.is_settled():
             return
         async with self._lock:
             for _ in range(_PASSES):

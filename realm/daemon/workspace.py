@@ -175,10 +175,12 @@ class Workspace:
         """Guard and checkpoint before a command or a write. If this fails, it must not run."""
         await self.guard(current)
         if await self.timeline.catch_up(current.settings.history, progress):
+            # That may have taken long.
             await self.guard(current)
-        author = await self.timeline.begin(
-            current.settings.history, redaction.words(argv, private), progress
-        )
+            await self.timeline.catch_up(current.settings.history, progress)
+        if not self.warden.keeper:
+            raise RealmError(errors.REALM_STOPPING, "the session was stopped", "try again")
+        author = self.timeline.begin(redaction.words(argv, private))
         self.warden.enter()
         return author
 
@@ -190,8 +192,9 @@ class Workspace:
         if last:
             self.warden.leave()
         try:
-            with trio.CancelScope(shield=True):
-                await self.warden.settle()
+            if not self.warden.is_settled():
+                with trio.CancelScope(shield=True):
+                    await self.warden.settle()
         except RealmError as error:
             notices.append(f"what this command made is not checked yet: {error}; {error.fix}")
             self._on_unguarded(error)

@@ -1,6 +1,7 @@
 """One sandbox's way out. Each name gets an address, and Realm listens at the allowed ones."""
 
 import errno
+import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,10 +63,12 @@ class Egress:
         self._open: dict[Endpoint, Door] = {}
         self._only_looked_up: set[str] = set()
         self._changing = trio.Lock()
+        self._refusals = select.poll()
         self._sockets: tuple[socket.socket, ...] = ()
 
     async def start(self, tasks: trio.Nursery) -> None:
         self._sockets = queries, refusals = await self._network.set_up()
+        self._refusals.register(refusals, select.POLLIN)
         tasks.start_soon(self._answer_all, queries)
         tasks.start_soon(self._hear_all, refusals)
 
@@ -196,7 +199,8 @@ class Egress:
 
     def flush(self) -> None:
         """Report all that has been refused so far. Call it when a command ends."""
-        self._hear()
+        if self._refusals.poll(0):
+            self._hear()
         while self._only_looked_up:
             if not self.rules.ports(name := self._only_looked_up.pop()):
                 self._report(denial(Endpoint(name, 0)))

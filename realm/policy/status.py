@@ -1,6 +1,7 @@
 """The shape of `realm status`, which the client also needs when there is no daemon to ask."""
 
-from datetime import UTC, datetime
+import time
+from functools import lru_cache
 from typing import Any
 
 from realm.folders import Folders
@@ -47,4 +48,9 @@ def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, A
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    return f"{_to_the_second(int(seconds))}.{int(seconds % 1 * 1000):03}+00:00"
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

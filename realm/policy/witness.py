@@ -27,4 +27,8 @@ class Witness:
             self._sure = False
 
     def holds(self) -> bool:
-        return self._sure and all(_stamp(path) == stamp for path, stamp in self._stamps.items())
+        for path, stamp in self._stamps.items():
+            # Most are absent, and a failing stat costs an exception.
+            if _stamp(path) != stamp if stamp else os.access(path, os.F_OK):
+                return False
+        return self._sure

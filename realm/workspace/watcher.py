@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import threading
 import time
 from collections.abc import Iterator
@@ -95,6 +96,7 @@ class Watcher:
         self.listeners: list[Listener] = []
         self._folders: dict[int, str] = {}
         self.inotify: INotify | None = None
+        self._waiting = select.poll()
         #: Whether every listener has to scan each time.
         self.blind = True
         self.last_change = 0.0
@@ -107,7 +109,8 @@ class Watcher:
                 self._folders.clear()
                 if sends_events(self.root):
                     with suppress(OSError):
-                        self.inotify = INotify(nonblocking=True)
+                        self.inotify, self._waiting = INotify(nonblocking=True), select.poll()
+                        self._waiting.register(self.inotify, select.POLLIN)
                 self.blind = self.inotify is None
             self.listeners.append(listener := Listener(self, outside))
             return listener
@@ -128,8 +131,9 @@ class Watcher:
 
     def drain(self) -> None:
         with self.lock:
-            if not self.inotify or not (events := self.inotify.read(timeout=0)):
+            if not self.inotify or not self._waiting.poll(0):
                 return
+            events = self.inotify.read(timeout=0)
             inside, outside = Hints(), Hints()
             for watch, mask, _, name in events:
                 if mask & _LOST_TRACK:
