@@ -10,7 +10,7 @@ import trio
 
 from realm.daemon.workspace import Workspace
 from realm.folders import Folders
-from realm.kernel import errors, plugins, pruner, reaper
+from realm.kernel import atomic, errors, plugins, pruner, reaper
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import coded
 from realm.kernel.reaper import Reaped
@@ -27,7 +27,8 @@ class Daemon:
         self.folders = folders
         self.tasks = tasks
         self.retiring = trio.Event()
-        self._store = Store(Path(folders.state, "sessions"))
+        self._store = Store(records := Path(folders.state, "sessions"))
+        atomic.discard_drafts(records)
         self._owner = owner_of(Path(folders.state))
         self._workspaces: dict[str, Workspace] = {}
         self._last_used = trio.current_time()
@@ -41,6 +42,7 @@ class Daemon:
         if path not in self._workspaces:
             session = Session(self._store, self._owner, self.tasks)
             kept = workspace_folder(self.folders, path)
+            atomic.discard_drafts(kept, *(kept / name for name in ("etc", "git", "history")))
             self._workspaces[path] = Workspace(path, session, kept, self.tasks)
         workspace = self._workspaces[path]
         workspace.visitors += 1

@@ -9,6 +9,8 @@ from pathlib import Path
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 
+_DRAFT = ".tmp"
+
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
@@ -17,7 +19,7 @@ def digest(data: bytes) -> str:
 def write(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Put `data` at `path`, mode 0600. Only a `durable` write is sure to outlast a power cut."""
     try:
-        fd, temporary = tempfile.mkstemp(prefix=".tmp", dir=path.parent)
+        fd, temporary = tempfile.mkstemp(prefix=_DRAFT, dir=path.parent)
         try:
             with open(fd, "wb") as file:
                 file.write(data)
@@ -47,6 +49,14 @@ def swap(path: Path, data: bytes, expected: str | None) -> str:
         )
     write(path, data)
     return digest(data)
+
+
+def discard_drafts(*folders: Path) -> None:
+    """Remove what a crash left of its writes. Nobody may be writing in these folders."""
+    for folder in folders:
+        with suppress(OSError):
+            for draft in folder.glob(f"{_DRAFT}*"):
+                draft.unlink()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -104,6 +104,15 @@ def test_reap_after_a_crash_counts_what_the_new_daemon_cleaned_up(user):
     assert user.json("reap")["records_deleted"] == 2
 
 
+def test_what_a_crash_left_of_a_write_is_gone_after_the_next_start(user):
+    user.out("touch ~/.tmp-mine")
+    user.realm("down", "--all")
+    (kept,) = (user.state / "workspaces").iterdir()
+    drafts = [put(folder / ".tmp1234") for folder in (user.state / "sessions", kept, kept / "etc")]
+    assert user.out("ls -A ~") == ".tmp-mine"
+    assert not any(draft.exists() for draft in drafts)
+
+
 def test_many_first_callers_get_one_daemon_and_one_sandbox(user):
     callers = [user.start("run", "--", "sh", "-c", "echo >>/tmp/n") for _ in range(12)]
     assert [caller.wait() for caller in callers] == [0] * 12
