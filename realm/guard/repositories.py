@@ -174,7 +174,9 @@ class Repositories:
                     self.own_excludes.add(tree)
                 elif key[0] in ("include", "includeif") and key[2] == "path":
                     adopt = guard.is_new(f"{guard.key(file)}:{value}")
-                    path = os.path.join(parent_of(file), self._expand(value))
+                    path = os.path.join(
+                        parent_of(file), git_config.expanded(value, self._rules.home)
+                    )
                     hook_paths += self._include(path, tree, adopt=adopt)
                 elif key[2].endswith("url") and (place := git_keys.local_place(key, value, tree)):
                     self._remote(place, adopt=not guard.suspect)
@@ -196,9 +198,6 @@ class Repositories:
                 self._included.discard(file)
         return []
 
-    def _expand(self, path: str) -> str:
-        return self._rules.home + path[1:] if path.startswith("~/") else path
-
     def _redirected_hooks(self, folder: str, base: str) -> None:
         guard, key = self._guard, self._guard.key(f"{folder}/HEAD")
         for value in filter(None, [*self._hook_paths.get(folder, ()), self._rules.git.hooks_path]):
@@ -206,7 +205,7 @@ class Repositories:
             is_new = guard.is_new(
                 value if value == self._rules.git.hooks_path else f"{key}:{value}"
             )
-            path = os.path.join(base, self._expand(value))
+            path = os.path.join(base, git_config.expanded(value, self._rules.home))
             guard.hooks(path, adopt=is_new and key not in self.born, cover=key not in self.born)
 
     def _submodules(self, folder: str, tree: str) -> None:

@@ -69,13 +69,22 @@ def _lines(data: bytes) -> Iterator[_Line]:
             yield _Line(token[0], section)
 
 
+def entries(data: bytes) -> list[tuple[Key, str]]:
+    """In the file's order. Raises ValueError if git could not read it either."""
+    lines = (line for line in _lines(data) if line.name not in ("", "["))
+    return [((*line.section, line.name), line.value) for line in lines]
+
+
+def expanded(path: str, home: str) -> str:
+    return home + path[1:] if path.startswith("~/") else path
+
+
 def parse(data: bytes | None) -> Values | None:
     """None if git could not read it either."""
     values: Values = {}
     try:
-        for line in _lines(data) if data is not None else ():
-            if line.name not in ("", "["):
-                values.setdefault((*line.section, line.name), []).append(line.value)
+        for key, value in entries(data or b""):
+            values.setdefault(key, []).append(value)
     except ValueError:
         return None
     return None if data is None else values

@@ -5,9 +5,8 @@ A command can write the workspace's `.git` file, so the folder that it names mus
 
 import os
 
-from dulwich.config import ConfigFile
-
 from realm.folders import Folders, within
+from realm.policy import git_config
 from realm.policy.workspaces import private_folders
 
 _MAX_BYTES = 8192
@@ -26,8 +25,9 @@ def _pointer(file: str, prefix: str = "") -> str | None:
 def _work_tree_of(folder: str) -> str | None:
     if not os.path.isfile(f"{folder}/config"):
         return None
-    named = ConfigFile.from_path(f"{folder}/config", expand_includes=False).get("core", "worktree")
-    return os.path.realpath(os.path.join(folder, os.fsdecode(named)))
+    with open(f"{folder}/config", "rb") as file:
+        named = dict(git_config.entries(file.read()))["core", None, "worktree"]
+    return os.path.realpath(os.path.join(folder, named))
 
 
 def shared_folder(workspace: str, folders: Folders) -> str | None:

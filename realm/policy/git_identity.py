@@ -1,17 +1,14 @@
 """The harmless part of the user's git settings, read without running git."""
 
-import io
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import IO
-
-from dulwich.config import ConfigFile
 
 from realm.folders import Folders, within
-from realm.policy import inside
+from realm.policy import git_config, inside
+from realm.policy.git_config import Key
 from realm.policy.witness import Witness
 from realm.policy.workspaces import trace
 
@@ -22,10 +19,10 @@ _KEYS = """
     user.name user.email author.name author.email committer.name committer.email
     init.defaultBranch core.autocrlf core.eol core.quotePath pull.rebase pull.ff push.default
     push.autoSetupRemote merge.conflictStyle rebase.autoStash rebase.autoSquash diff.algorithm
-""".split()
-_EXCLUDES, _HOOKS = "core.excludesFile", "core.hooksPath"
+""".lower().split()
+_EXCLUDES, _HOOKS = ("core", None, "excludesfile"), ("core", None, "hookspath")
 _MAX_BYTES = 1 << 20
-_HOME_INCLUDE = re.compile(rb'(\bpath\s*=\s*"?)~/', re.IGNORECASE)
+_MAX_INCLUDES = 100
 _WILDCARDS = {"/**/": "/(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -44,26 +41,27 @@ class _Reader:
         self._workspace = workspace
         self._home = home
         self._witness = witness
+        self._includes = 0
         self.in_workspace: list[str] = []
 
-    def expand(self, path: str) -> str:
-        return self._home + path[1:] if path.startswith("~/") else path
-
-    def open(self, name: str | os.PathLike[str]) -> IO[bytes]:
-        path = re.sub(r"^.*/~/", lambda _: f"{self._home}/", self.expand(os.fspath(name)))
-        self._witness.note(path)
+    def read(self, name: str) -> bytes:
+        self._witness.note(path := git_config.expanded(name, self._home))
         links, real = trace(path)
         if any(within(step, self._workspace) for step in [*links, real]):
             self.in_workspace.append(path)
-        if not os.path.isfile(real):
-            return io.BytesIO()
+        if not os.path.isfile(real) or not os.access(real, os.R_OK):
+            return b""
         with open(real, "rb") as file:
-            # dulwich would take "~" for the daemon's home. This way it comes back here as it is.
-            return io.BytesIO(_HOME_INCLUDE.sub(rb"\1./~/", file.read(_MAX_BYTES)))
+            return file.read(_MAX_BYTES)
 
-    def in_git_folder(self, pattern: str, flags: int = 0) -> bool:
+    def _holds(self, condition: str, folder: str) -> bool:
         """git's `includeIf "gitdir:…"`, which people use to give work projects another address."""
-        pattern = self.expand(pattern)
+        kind, _, pattern = condition.partition(":")
+        if kind not in ("gitdir", "gitdir/i"):
+            return False
+        pattern = git_config.expanded(pattern, self._home)
+        if pattern.startswith("./"):
+            pattern = folder + pattern[1:]
         if not pattern.startswith("/"):
             pattern = f"**/{pattern}"
         if pattern.endswith("/"):
@@ -72,57 +70,43 @@ class _Reader:
         if pieces[0].endswith("/"):
             pieces[0] = os.path.join(os.path.realpath(pieces[0]), "")
         regex = "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)
-        return re.fullmatch(regex, f"{self._workspace}/.git", flags | re.DOTALL) is not None
+        flags = re.DOTALL | (re.IGNORECASE if kind == "gitdir/i" else 0)
+        return re.fullmatch(regex, f"{self._workspace}/.git", flags) is not None
 
-    def values(self, path: str) -> dict[str, bytes]:
-        conditions = {
-            "gitdir:": self.in_git_folder,
-            "gitdir/i:": lambda pattern: self.in_git_folder(pattern, re.IGNORECASE),
-        }
+    def entries(self, path: str) -> Iterator[tuple[Key, str]]:
+        """With those of the files that it includes, each in its place."""
         try:
-            config = ConfigFile.from_path(
-                path, file_opener=self.open, condition_matchers=conditions
-            )
-        except (OSError, ValueError) as error:
-            log.warning("cannot read %s: %s", path, type(error).__name__)
-            return {}
-        keys = ((key, *key.split(".")) for key in [*_KEYS, _EXCLUDES, _HOOKS])
-        found = {key: list(_all(config, section, name)) for key, section, name in keys}
-        return {key: values[-1] for key, values in found.items() if values}
-
-
-def _all(config: ConfigFile, section: str, name: str) -> list[bytes]:
-    try:
-        return list(config.get_multivar(section, name))
-    except KeyError:
-        return []
+            found = git_config.entries(self.read(path))
+        except ValueError:
+            log.warning("%s is not a git config file", path)
+            return
+        folder = os.path.dirname(path)
+        for key, value in found:
+            yield key, value
+            if key == ("include", None, "path") or (
+                key[::2] == ("includeif", "path") and self._holds(key[1] or "", folder)
+            ):
+                self._includes += 1
+                if self._includes <= _MAX_INCLUDES:
+                    included = git_config.expanded(value, self._home)
+                    yield from self.entries(os.path.join(folder, included))
 
 
 def read(workspace: str, env: Mapping[str, str], folders: Folders, witness: Witness) -> UsersGit:
     reader = _Reader(workspace, folders.home, witness)
     xdg = folders.xdg(dict(env), "XDG_CONFIG_HOME", ".config") + "/git"
     chosen = env.get("GIT_CONFIG_GLOBAL")
-    values = reader.values("/etc/gitconfig")
-    for path in [chosen] if chosen else [f"{xdg}/config", f"{folders.home}/.gitconfig"]:
-        values |= reader.values(path)
-    files, hooks = tuple(reader.in_workspace), values.pop(_HOOKS, None)
-
+    paths = [chosen] if chosen else [f"{xdg}/config", f"{folders.home}/.gitconfig"]
+    values = dict(entry for path in ["/etc/gitconfig", *paths] for entry in reader.entries(path))
+    files = tuple(reader.in_workspace)
     # Without the global ignore file, `git add -A` would commit what the user never does.
-    try:
-        ignored = reader.open(os.fsdecode(values.get(_EXCLUDES, f"{xdg}/ignore"))).read()
-    except (OSError, ValueError):
-        ignored = b""
-    values[_EXCLUDES] = f"{inside.ETC}/gitignore".encode()
+    ignored = reader.read(values.get(_EXCLUDES, f"{xdg}/ignore"))
 
+    given = {key: [value] for key, value in values.items() if git_config.dotted(key) in _KEYS}
+    given[_EXCLUDES] = [f"{inside.ETC}/gitignore"]
     if inside.account().host_root:
         # The index has root's user id, so every file would look changed from inside.
-        values["core.checkStat"] = b"minimal"
-
-    config, text = ConfigFile(), io.BytesIO()
-    for key, value in values.items():
-        section, name = key.split(".")
-        config.set(section, name, value)
-    config.write_to_file(text)
+        given["core", None, "checkstat"] = ["minimal"]
     # A sandbox that can edit these settings could name any file as the one to copy in.
     ignored = b"" if reader.in_workspace else ignored
-    return UsersGit(text.getvalue(), ignored, os.fsdecode(hooks) if hooks else None, files)
+    return UsersGit(git_config.edit(b"", given), ignored, values.get(_HOOKS) or None, files)

@@ -61,3 +61,13 @@ def test_settings_kept_in_the_workspace_cannot_pull_in_a_file(home, workspace, i
     put(home / ".ssh/key", "private")
     (home / ".gitconfig").symlink_to(put(workspace / "rc", "[core]\nexcludesFile = ~/.ssh/key\n"))
     assert inside()[1] == b""
+
+
+def test_includes_count_in_their_place_and_a_loop_of_them_ends(home, inside):
+    put(
+        home / ".gitconfig",
+        '[user]\nname = first\n[includeIf "gitdir:./code/"]\npath = more\n[user]\nemail = last\n',
+    )
+    put(home / "more", "[user]\nname = more\nemail = more\n[include]\npath = more\npath = more\n")
+    values, _ = inside()
+    assert (values["user.name"], values["user.email"]) == ("more", "last")
