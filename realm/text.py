@@ -1,10 +1,16 @@
-"""Makes names and messages safe to show: no control character reaches a terminal."""
+"""Makes names and messages fit to show: few, and with no control character for a terminal."""
 
 
 def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else _escaped(char) for char in text)
+
+
+def some(names: list[str], most: int = 5, *, of: int = 0) -> str:
+    """The first few, and how many more there are. `of` is their number, if not all are given."""
+    more = max(of, len(names)) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def _escaped(char: str) -> str:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from realm.text import printable
+from realm.text import printable, some
 
 _SHOWN = 40
 _ACTIONS = {"added": "bring back", "changed": "revert    ", "deleted": "delete    "}
@@ -40,9 +40,8 @@ def title(checkpoint: Mapping[str, Any]) -> str:
 
 def left_out(paths: Mapping[str, str]) -> Iterator[str]:
     for reason in dict.fromkeys(paths.values()):
-        some = sorted((path for path in paths if paths[path] == reason), key=len)
-        more = f" and {len(some) - 4} more" if len(some) > 4 else ""
-        yield f"not covered ({reason}): {', '.join(some[:4])}{more}"
+        named = sorted((path for path in paths if paths[path] == reason), key=len)
+        yield f"not covered ({reason}): {some(named, 4)}"
 
 
 def _name(row: Mapping[str, Any]) -> str:

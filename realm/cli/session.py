@@ -7,15 +7,11 @@ import click
 from realm.cli import changes, options
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
+from realm.text import some
 
 
 def _count(number: int, one: str, many: str) -> str:
     return f"{number} {one if number == 1 else many}"
-
-
-def _some(paths: list[str], count: int) -> str:
-    more = f" and {count - 10} more (see --json)" if count > 10 else ""
-    return ", ".join(paths[:10]) + more
 
 
 def _limits(limits: dict[str, float]) -> str:
@@ -39,9 +35,9 @@ def _show_status(status: dict[str, Any]) -> None:
         ("session", status["session"]),
         ("jobs", status["jobs"]),
         *(("read-only", f"{path} (Realm's own code)") for path in status["read_only"]),
-        ("hidden", _some(status["hidden"], status["hidden_count"])),
+        ("hidden", some(status["hidden"], 10, of=status["hidden_count"])),
         ("", status["hidden"] and "to show one to commands: realm allow --file PATH"),
-        ("protected", _some(status["protected"], len(status["protected"]))),
+        ("protected", some(status["protected"], 10)),
         ("allowed", ", ".join(status["allowed"]) or "no hosts"),
         *(
             ("forwarded", "localhost:{host_port} to port {port}".format(**one))

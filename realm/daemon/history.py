@@ -22,6 +22,7 @@ from realm.history.travel import Travel
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.ports import Model
+from realm.text import some
 from realm.workspace.watcher import Hints, mapped_for_writing
 
 T = TypeVar("T")
@@ -183,7 +184,7 @@ async def undo(call: Call, params: Undo) -> Result:
         if step["mixed"] or step["kind"] != "command":
             why = "it may hold the user's own work"
         elif protected := [path for path in paths if access.is_protected(keeper, path)]:
-            why = f"it changed what is protected: {codes.some(protected)}"
+            why = f"it changed what is protected: {some(protected)}"
         if why:
             reason = f"step {step['id']} is not for an agent to undo: {why}"
             raise RealmError(errors.POLICY_DENIED, reason, "ask the user to run `realm undo`")

@@ -14,12 +14,12 @@ from realm.folders import make_private
 from realm.guard import access, ask_git
 from realm.guard.keeper import PATIENCE_SECONDS, Keeper, Moment
 from realm.guard.masks import InGit
-from realm.history.codes import some
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import bounded, coded
 from realm.policy.rules import Rules
 from realm.ports import Cover, Coverable, Sandbox
+from realm.text import some
 from realm.workspace.watcher import Watcher
 
 log = logging.getLogger(__name__)

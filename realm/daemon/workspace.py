@@ -20,7 +20,6 @@ from realm.daemon.timeline import Author, Timeline
 from realm.daemon.uplink import Uplink
 from realm.daemon.warden import Warden
 from realm.guard.keeper import Keeper
-from realm.history.codes import some
 from realm.history.recorder import Progress
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -33,6 +32,7 @@ from realm.policy import profile, work_trees, workspaces
 from realm.policy.profile import Asker, Profile
 from realm.policy.selection import target_of
 from realm.ports import Capability, Mount, Refreshable, Sandbox
+from realm.text import some
 from realm.workspace.watcher import Watcher
 
 _KEPT_PROFILES = 16

@@ -21,8 +21,3 @@ def damaged(what: str, folder: Path) -> RealmError:
 
 def stale(why: str) -> RealmError:
     return RealmError(PLAN_STALE, f"{why}; re-plan", "run `realm capture-plan` again")
-
-
-def some(paths: list[str], most: int = 5) -> str:
-    more = f" and {len(paths) - most} more" if len(paths) > most else ""
-    return ", ".join(paths[:most]) + more

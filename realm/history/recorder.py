@@ -15,6 +15,7 @@ from realm.history.seal import Seal
 from realm.history.survey import Plan, Survey
 from realm.kernel import pruner
 from realm.policy.settings import HistorySettings
+from realm.text import some
 from realm.workspace.tree import Tree, ancestors
 from realm.workspace.watcher import Hints, Watcher
 
@@ -86,12 +87,10 @@ class Recorder:
     def _note_left_out(self, changes: dict[str, Change]) -> None:
         out = {p: c.after.mode for p, c in changes.items() if c.after and c.after.kind == LEFT_OUT}
         if lost := [path for path, change in changes.items() if is_loss(change)]:
-            self.notices.append(f"undo cannot bring back {codes.some(lost)}: it was not covered")
+            self.notices.append(f"undo cannot bring back {some(lost)}: it was not covered")
         for reason, fix in ((TOO_LARGE, "; name it in include under [history]"), (UNREADABLE, "")):
             if paths := [path for path, why in out.items() if why == reason]:
-                self.notices.append(
-                    f"undo does not cover {codes.some(paths)}: {REASONS[reason]}{fix}"
-                )
+                self.notices.append(f"undo does not cover {some(paths)}: {REASONS[reason]}{fix}")
 
     def capture(
         self, cause: Cause, *, scan: bool = False, reread: Iterable[str] = ()
@@ -122,7 +121,7 @@ class Recorder:
                 p for p in now.paths | saved.paths if now.paths.get(p, 0) != saved.paths.get(p, 0)
             ]
             if differing:
-                raise codes.stale(f"{codes.some(differing)} changed since the plan")
+                raise codes.stale(f"{some(differing)} changed since the plan")
             if only:
                 self.watcher.give(self._hints)
             return self._seal(tree, now, cause, strict=True)

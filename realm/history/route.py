@@ -9,6 +9,7 @@ from realm.history import codes
 from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, kind_of
 from realm.history.ledger import Ledger
 from realm.kernel.errors import RealmError
+from realm.text import some
 from realm.workspace.tree import ancestors, parent_of
 
 _GIT_OBJECTS = re.compile(r"(?:.*/)?\.git/(?:modules/.+/)?objects(?:/.*)?", re.DOTALL)
@@ -90,5 +91,5 @@ def back_from(ledger: Ledger, step: Mapping[str, Any], only: Sequence[str]) -> R
 
 def require_clear(route: Route, doing: str, fix: str) -> None:
     if route.conflicts:
-        reason = f"cannot {doing}: changed since: {codes.some(sorted(set(route.conflicts)))}"
+        reason = f"cannot {doing}: changed since: {some(sorted(set(route.conflicts)))}"
         raise RealmError(codes.UNDO_CONFLICT, reason, fix)

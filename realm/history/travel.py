@@ -14,6 +14,7 @@ from realm.history.recorder import Recorder
 from realm.history.route import Route
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
+from realm.text import some
 from realm.workspace.tree import Tree, parent_of
 from realm.workspace.watcher import Hints
 
@@ -69,7 +70,7 @@ class Travel:
                 way = route.back_from(self._ledger, step, only)
                 if way.moves or way.conflicts or way.not_covered:
                     return step, way
-        what = f"no step changed {codes.some(list(only))}" if only else "there is no step to undo"
+        what = f"no step changed {some(list(only))}" if only else "there is no step to undo"
         what = f"{number} is not a step with anything left to undo" if number else what
         raise RealmError(codes.NOTHING_TO_UNDO, what, "see `realm log`, and `realm restore`")
 
@@ -189,7 +190,7 @@ class Travel:
             if edits:
                 self._ledger.withdraw(edits, ours)
             failed = self._conclude(ours, intent, self._apply(left, intent))["failed"]
-            but = f", but for {codes.some(list(failed))}" if failed else ""
+            but = f", but for {some(list(failed))}" if failed else ""
             self._recorder.notices.append(f"finished an interrupted {intent.cause.command}{but}")
         self._recorder.interrupted = False
 
