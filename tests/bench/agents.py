@@ -1,15 +1,14 @@
 """Times MCP beside an empty tool on the same SDK, and the hook beside Python's start."""
 
 import json
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from timing import medians, report
-from user import PROGRAM, User
+from interfaces import Mcp, event, spawn
+from timing import medians, newcomer, report
+from user import PROGRAM
 
 EMPTY_SERVER = """
 import trio, mcp.types as types
@@ -23,42 +22,6 @@ async def main():
         await server.run(*streams, server.create_initialization_options())
 trio.run(main)
 """
-
-
-class Mcp:
-    """A client that costs next to nothing, so that the figures are the servers'."""
-
-    def __init__(self, user, *argv):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": -1}
-        self.server = subprocess.Popen(argv, cwd=user.project, env=user.env, **pipes)
-        client = {"capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
-        self.ask("initialize", protocolVersion="2025-06-18", **client)
-        self.send({"method": "notifications/initialized"})
-
-    def send(self, message):
-        self.server.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-        self.server.stdin.flush()
-
-    def ask(self, method, **params):
-        self.send({"id": 1, "method": method, "params": params})
-        return json.loads(self.server.stdout.readline())["result"]
-
-    def call(self, name, **arguments):
-        assert not self.ask("tools/call", name=name, arguments=arguments).get("isError")
-
-    def close(self):
-        self.server.communicate()
-
-
-def spawn(user, *argv, data=b""):
-    done = subprocess.run(argv, input=data, cwd=user.project, env=user.env, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def event(user, tool, **given):
-    fields = {"hook_event_name": "PreToolUse", "cwd": str(user.project), "tool_name": tool}
-    return json.dumps(fields | {"tool_input": given}).encode()
 
 
 def measure(user):
@@ -96,14 +59,6 @@ def measure(user):
         report(f"{what} / python -c pass", figure, "<= 3", time / python <= 3)
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        user = User(Path(folder))
-        try:
-            measure(user)
-        finally:
-            user.leave()
-
-
 if __name__ == "__main__":
-    main()
+    with newcomer() as user:
+        measure(user)

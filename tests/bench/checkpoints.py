@@ -12,26 +12,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from timing import medians, report
+from trees import large_file, many_files, real_tree
 from user import User, memory_mb
-
-FILES = 30_000
-
-
-def real_tree(target):
-    """Headers, libraries and documentation of this machine: about 30,000 files of at most 1 MB."""
-    count = size = 0
-    for source in ("/usr/include", "/usr/lib/python3", "/usr/share", "/usr/lib"):
-        for folder, folders, names in os.walk(source):
-            folders[:] = sorted(set(folders) - {"node_modules", "__pycache__"})
-            for file in (Path(folder, name) for name in sorted(names)):
-                if file.is_file() and os.access(file, os.R_OK) and file.stat().st_size <= 1 << 20:
-                    (copy := target / file.relative_to("/usr")).parent.mkdir(
-                        parents=True, exist_ok=True
-                    )
-                    size += shutil.copyfile(file, copy).stat().st_size
-                    if (count := count + 1) == FILES:
-                        return count, size
-    return count, size
 
 
 def ratio(what, ours, theirs, times):
@@ -109,12 +91,7 @@ class Bench:
         report("a command that changes nothing", figure, "< 0.1 ms", on - without < 0.1)
 
     def ten_times(self):
-        for number in range(9 * FILES):
-            if not number % 100:
-                (folder := self.user.project / f"many/{number // 10000}/{number}").mkdir(
-                    parents=True
-                )
-            (folder / f"{number}.txt").write_text(str(number % 1000))
+        many_files(self.user.project)
         self.box.checkpoint()
         self.git()
         self.ten_files("the same among 300,000; git")
@@ -123,9 +100,7 @@ class Bench:
         self.box.down(all=True)
         self.user.configure('history.include = ["large"]')
         (place := self.user.home / "large").mkdir()
-        with open(place / "large", "wb") as file:
-            for _ in range(5 << 10):
-                file.write(os.urandom(1 << 16) * 16)
+        large_file(place / "large")
         with self.user.connect(place) as box:
             (ms,) = medians(1, realm=box.checkpoint)
             peak = memory_mb(box.status()["daemon_pid"])

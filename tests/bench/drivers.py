@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,8 +12,7 @@ import cbor2
 import httpx
 from anda_server import serving
 from live.tools import PATH, SHELL_TOOLS, TOOLS, agentos_settings, private_gateway, private_podman
-from timing import medians, report
-from user import User
+from timing import medians, newcomer, report
 
 # Runs `true` in a machine of its own for each line that it reads.
 BARE_AGENTOS = """
@@ -32,16 +30,9 @@ process.exit(0);
 
 @contextmanager
 def session(settings, env=None):
-    with tempfile.TemporaryDirectory() as folder:
-        user = User(Path(folder))
-        user.env |= {"PATH": PATH} | (env or {})
-        user.configure(settings)
-        try:
-            with user.connect() as box:
-                box.up()
-                yield box
-        finally:
-            user.leave()
+    with newcomer(settings, {"PATH": PATH} | (env or {})) as user, user.connect() as box:
+        box.up()
+        yield box
 
 
 def true_in(box, times=1):

@@ -1,9 +1,13 @@
-"""Takes and prints the benchmarks' measurements."""
+"""What the benchmarks share: a scratch user, and taking and printing measurements."""
 
 import os
 import statistics
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
+
+from user import User
 
 
 def medians(rounds, **contestants):
@@ -23,6 +27,18 @@ def medians(rounds, **contestants):
 def report(what, figure, target="", met=None):
     verdict = {True: "met", False: "MISSED", None: ""}[met]
     print(f"{what:<44}{figure:<46}{target:<12}{verdict}", flush=True)
+
+
+@contextmanager
+def newcomer(settings="", env=None):
+    with tempfile.TemporaryDirectory() as folder:
+        user = User(Path(folder))
+        user.env |= env or {}
+        user.configure(settings)
+        try:
+            yield user
+        finally:
+            user.leave()
 
 
 def peer(name):
