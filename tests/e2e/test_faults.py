@@ -189,7 +189,8 @@ def test_without_bubblewrap_nothing_runs(user):
     assert user.json("status")["code"] == "BWRAP_MISSING"
     checks = user.realm("doctor", "--json", env={"PATH": "/nonexistent"})
     assert checks.returncode == 1
-    assert [c["id"] for c in json.loads(checks.stdout)["checks"] if c["fix"]] == ["bubblewrap"]
+    failed = [one["id"] for one in json.loads(checks.stdout)["checks"] if one["status"] == "fail"]
+    assert failed == ["bubblewrap"]
     assert user.out("echo fine") == "fine"
 
 
