@@ -1,14 +1,16 @@
 """Reads git's index: to tell a refresh from a change to what is staged, and to find submodules."""
 
-import itertools
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 
 _INDEX = re.compile(r"(?:.*/)?\.git/(?:(?:modules|worktrees)/.+/)?index", re.DOTALL)
 _GITLINK = b"\0\0\xe0\0"
 _EXTENDED = 0x4000
 _NAME_LENGTH = 0xFFF
+_HASH_SIZES = (20, 32)
+_UNREADABLE = (ValueError, IndexError, struct.error)
 MAX_BYTES = 64 << 20
 
 
@@ -18,52 +20,81 @@ def is_index(path: str) -> bool:
 
 def same_staging(one: bytes, other: bytes) -> bool:
     """False too when either cannot be read, since a step too many is harmless."""
-    for hash_size in (20, 32):
-        try:
-            return _read(one, hash_size) == _read(other, hash_size)
-        except (ValueError, IndexError, struct.error):
-            continue
+    for hash_size in _HASH_SIZES if one[:12] == other[:12] else ():
+        with suppress(*_UNREADABLE):
+            # A refresh changes only stat data, so it leaves each entry where it was.
+            end = 12
+            for start, _, end in _entries(one, hash_size):
+                if one[start:end] != other[start:end] and (
+                    one[start + 24 : start + 28] != other[start + 24 : start + 28]
+                    or one[start + 40 : end] != other[start + 40 : end]
+                ):
+                    break
+            else:
+                return _extensions(one, end, hash_size) == _extensions(other, end, hash_size)
     return False
 
 
 def submodules(indexes: list[bytes]) -> list[bytes]:
     """The paths that may be submodules, in an index and the files that it is split into."""
-    entries = []
-    if any(_GITLINK in data for data in indexes):
-        for data, hash_size in itertools.product(indexes, (20, 32)):
-            with suppress(ValueError, IndexError, struct.error):
-                entries += _read(data, hash_size)[0]
-    links = [name for mode, _, name in entries if mode[2] & 0xF0 == _GITLINK[2]]
+
+    def paths(*, all: bool) -> list[bytes]:
+        found: list[bytes] = []
+        for data in indexes:
+            for hash_size in _HASH_SIZES:
+                with suppress(*_UNREADABLE):
+                    found += list(_paths(data, hash_size, all))
+        return found
+
+    links = paths(all=False) if any(_GITLINK in data for data in indexes) else []
     # In a split index, an entry with no name changes the mode of one in the other file.
-    return [name for *_, name in entries if name] if b"" in links else links
+    return list(filter(None, paths(all=True))) if b"" in links else links
 
 
-def _read(data: bytes, hash_size: int) -> tuple[list[tuple[bytes, bytes, bytes]], list[bytes]]:
-    """Each entry's mode, object with flags, and name; and the extensions that are no cache."""
+def _entries(data: bytes, hash_size: int) -> Iterator[tuple[int, int, int]]:
+    """Where each starts, where its name does, and where it ends."""
     signature, version, count = struct.unpack_from(">4sII", data)
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError
-    entries, kept, start, path = [], [], 12, b""
+    start, to_flags = 12, 40 + hash_size
     for _ in range(count):
-        at = start + 40 + hash_size
-        flags = data[at] << 8 | data[at + 1]
-        name = fixed = at + (4 if flags & _EXTENDED else 2)
+        flags = data[at := start + to_flags] << 8 | data[at + 1]
+        name = at + (4 if flags & _EXTENDED else 2)
         if version == 4:
-            # A number says how much of the previous name to drop.
-            drop = data[name] & 0x7F
-            while data[name] & 0x80 and name < fixed + 4:
-                name += 1
-                drop = (drop + 1) << 7 | data[name] & 0x7F
-            following = data.index(0, name + 1) + 1
-            path = path[: max(0, len(path) - drop)][:_NAME_LENGTH] + data[name + 1 : following - 1]
+            end = data.index(0, _dropped(data, name)[1]) + 1
         else:
-            end = data.index(0, name)
-            if min(end - name, _NAME_LENGTH) != flags & _NAME_LENGTH:
+            length = data.index(0, name) - name
+            if length != flags and min(length, _NAME_LENGTH) != flags & _NAME_LENGTH:
                 raise ValueError
-            following, path = start + ((end - start + 8) & ~7), data[name:end]
-        entries.append((data[start + 24 : start + 28], data[start + 40 : fixed], path))
-        start = following
-    # A split index keeps most entries in another file.
+            end = start + ((name + length - start + 8) & ~7)
+        yield start, name, end
+        start = end
+
+
+def _dropped(data: bytes, at: int) -> tuple[int, int]:
+    """In version 4, a number says how much of the previous name to drop. Also gives its end."""
+    number, last = data[at] & 0x7F, at + 4
+    while data[at] & 0x80 and at < last:
+        at += 1
+        number = (number + 1) << 7 | data[at] & 0x7F
+    return number, at + 1
+
+
+def _paths(data: bytes, hash_size: int, all: bool) -> Iterator[bytes]:
+    """Those of the submodules, or of `all` entries."""
+    path, end, compressed = b"", 12, data[7] == 4
+    for start, name, end in _entries(data, hash_size):
+        if compressed:
+            drop, name = _dropped(data, name)
+            path = path[: max(0, len(path) - drop)][:_NAME_LENGTH] + data[name : end - 1]
+        if all or data[start + 26] & 0xF0 == _GITLINK[2]:
+            yield path if compressed else data[name:end].partition(b"\0")[0]
+    _extensions(data, end, hash_size)
+
+
+def _extensions(data: bytes, start: int, hash_size: int) -> list[bytes]:
+    """Those that are no cache. A split index keeps most entries in another file."""
+    kept = []
     while start < len(data) - hash_size:
         extension, size = struct.unpack_from(">4sI", data, start)
         if extension in (b"link", b"REUC"):
@@ -71,4 +102,4 @@ def _read(data: bytes, hash_size: int) -> tuple[list[tuple[bytes, bytes, bytes]]
         start += 8 + size
     if start != len(data) - hash_size:
         raise ValueError
-    return entries, kept
+    return kept
