@@ -1,9 +1,22 @@
 """The click group that holds Realm's subcommands and those of its plugins."""
 
+import sys
+
 import click
 
 from realm import __version__
-from realm.cli import audit, files, history, inspection, jobs, options, policy, run, session
+from realm.cli import (
+    audit,
+    files,
+    history,
+    inspection,
+    jobs,
+    options,
+    policy,
+    run,
+    session,
+    summaries,
+)
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
 
@@ -38,13 +51,28 @@ class _App(click.Group):
             return _broken(cmd_name, error)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        added = [name for name in self.list_commands(ctx) if name not in self.commands]
-        sections = {title: [str(one.name) for one in some] for title, some in _SECTIONS.items()}
-        for title, names in (sections | {"From plugins": added}).items():
-            found = {name: self.get_command(ctx, name) for name in names}
-            if rows := [(name, one.get_short_help_str(100)) for name, one in found.items() if one]:
+        sections = {title: _summaries(commands) for title, commands in _SECTIONS.items()}
+        sections["From plugins"] = summaries.recall() or self._plugins_summaries(ctx)
+        for title, rows in sections.items():
+            if rows:
                 with formatter.section(title):
-                    formatter.write_dl(rows)
+                    formatter.write_dl(list(rows.items()))
+
+    def _plugins_summaries(self, ctx: click.Context) -> dict[str, str]:
+        from realm.client.extensions import COMMANDS
+
+        added = [point for point in COMMANDS.points() if point.name not in self.commands]
+        found = {point.name: self.get_command(ctx, point.name) for point in added}
+        rows = {name: one.get_short_help_str(100) for name, one in found.items() if one}
+        files = [getattr(sys.modules.get(point.module), "__file__", "") for point in added]
+        # One that does not load is tried again each time.
+        if all(files):
+            summaries.keep(rows, files)
+        return rows
+
+
+def _summaries(commands: list[click.Command]) -> dict[str, str]:
+    return {str(one.name): one.get_short_help_str(100) for one in commands}
 
 
 def _broken(name: str, error: RealmError) -> click.Command:

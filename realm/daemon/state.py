@@ -28,7 +28,7 @@ class Daemon:
         self.tasks = tasks
         self.retiring = trio.Event()
         self._store = Store(records := Path(folders.state, "sessions"))
-        atomic.discard_drafts(records)
+        atomic.discard_drafts(records, Path(folders.runtime))
         self._owner = owner_of(Path(folders.state))
         self._workspaces: dict[str, Workspace] = {}
         self._last_used = trio.current_time()

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -135,6 +136,25 @@ def test_plugins_add_a_driver_a_bridge_an_operation_and_a_command(author):
     status = author.json("status")
     assert (status["state"], status["driver"], status["peer"]) == ("active", "fake", {"last": "up"})
     assert b"Say hello." in author.realm("--help").stdout
+
+
+def test_help_follows_plugins_that_come_change_and_go(tmp_path):
+    interpreter, packages = layered_python(tmp_path / "venv")
+    user = User(tmp_path, launcher(interpreter))
+    (user.state / "runtime").mkdir(parents=True)
+
+    def shown():
+        first, again = (user.realm("--help").stdout.decode() for _ in range(2))
+        assert first == again
+        return first
+
+    assert "greet" not in shown()
+    install_plugin(packages, "sound", PLUGIN, {"realm.commands": {"greet": "greet"}})
+    assert "Say hello." in shown()
+    (source := packages / "sound.py").write_text(source.read_text().replace("hello.", "hi."))
+    assert "Say hi." in shown()
+    shutil.rmtree(packages / "sound-1.0.dist-info")
+    assert "greet" not in shown()
 
 
 def test_a_broken_plugin_fails_doctor_and_breaks_nothing_else(author):
