@@ -99,9 +99,13 @@ def main() -> None:
         os.dup2(log, fd)
     os.close(log)
 
+    # Realm's models use none, and the search for them reads every installed package.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
     from realm.daemon import server
 
     gc.freeze()
+    # A scan makes many objects and no cycles, and would spend a fifth of its time collecting.
+    gc.set_threshold(20_000)
     gc.enable()
     server.run(where, lock, listener)
     sys.stderr.flush()

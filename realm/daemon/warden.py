@@ -75,10 +75,12 @@ class Warden:
         self._tasks.start_soon(self._watch, self._watching)
         return self.keeper
 
-    def is_hidden(self, path: str, *identity: int) -> bool:
+    def is_hidden(self, path: str, inode: int, size: int, mtime_ns: int) -> bool:
         """For history, which must cover a secret that the driver cannot keep from commands."""
         keeper = self.keeper
-        return keeper is not None and keeper.rules.enforced and keeper.is_hidden(path, *identity)
+        return bool(
+            keeper and keeper.is_hidden(path, (inode, size, mtime_ns)) and keeper.rules.enforced
+        )
 
     def enter(self) -> None:
         """A command or a write is about to start."""

@@ -26,7 +26,7 @@ def hidden(path: str) -> RealmError:
 
 
 def is_hidden(keeper: Keeper, path: str, found: os.stat_result) -> bool:
-    return keeper.is_hidden(path, *identity_of(found))
+    return keeper.is_hidden(path, identity_of(found))
 
 
 def is_git_config(keeper: Keeper, path: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from realm.folders import make_private
 from realm.guard.census import Census
 from realm.guard.forest import Forest
-from realm.guard.hiding import Hiding, identity_of
+from realm.guard.hiding import Hiding, Identity, identity_of
 from realm.guard.in_force import InForce, Place, Stamped, place_of
 from realm.guard.launchers import Launchers
 from realm.guard.masks import InGit, Masks, tree_of
@@ -99,7 +99,7 @@ class Keeper:
             )
             self._census.rules, self.due = rules, True
 
-    def is_hidden(self, path: str, *identity: int) -> bool:
+    def is_hidden(self, path: str, identity: Identity) -> bool:
         """For any thread. A file that the last pass did not see goes by its name."""
         if identity in self.hiding.identities:
             return True

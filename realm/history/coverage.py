@@ -34,19 +34,26 @@ class Coverage:
     def includes(self, path: str) -> bool:
         return bool(self._include and self._include.match(path))
 
-    def judge(self, path: str, seen: Seen) -> Seen:
+    def objection(self, path: str, inode: int, size: int, mtime_ns: int) -> int | None:
+        """Why a file is left out, unless it is included."""
         if self._exclude and self._exclude.match(path):
+            return EXCLUDED
+        if self.is_hidden(path, inode, size, mtime_ns):
+            return SECRET
+        # A repository is broken without its largest pack.
+        return TOO_LARGE if size > self._largest and not is_gits(path) else None
+
+    def judge(self, path: str, seen: Seen) -> Seen:
+        if seen.kind == FILE:
+            reason = self.objection(path, seen.inode, seen.size, seen.mtime_ns)
+        elif self._exclude and self._exclude.match(path):
             reason = EXCLUDED
-        elif seen.kind == FILE and self.is_hidden(path, seen.inode, seen.size, seen.mtime_ns):
-            reason = SECRET
-        # A branch may be called node_modules, and a repository is broken without its largest pack.
-        elif seen.kind == FILE and seen.size > self._largest and not is_gits(path):
-            reason = TOO_LARGE
+        # A branch may be called node_modules.
         elif seen.kind == FOLDER and path.rpartition("/")[2] in _CACHES and not is_gits(path):
             reason = CACHE
         else:
             return seen
-        return seen if self.includes(path) else Seen(LEFT_OUT, reason)
+        return seen if reason is None or self.includes(path) else Seen(LEFT_OUT, reason)
 
     def is_marked(self, path: str, names: Iterable[str]) -> bool:
         marked = not MARKERS.isdisjoint(names)

@@ -67,5 +67,17 @@ class Seen(NamedTuple):
         return _SEEN.pack(*self)
 
 
+def file_stamp(found: os.stat_result) -> bytes:
+    """`Seen.of(found).stamp()` for a file. A scan needs no more for those that are unchanged."""
+    return _SEEN.pack(
+        FILE,
+        found.st_mode & 0o7777,
+        found.st_size,
+        found.st_mtime_ns & _64_BITS,
+        found.st_ctime_ns & _64_BITS,
+        found.st_ino,
+    )
+
+
 def is_gits(path: str) -> bool:
     return "/.git/" in f"/{path}/"

@@ -17,6 +17,7 @@ from realm.history.entries import (
     LEFT_OUT,
     UNREADABLE,
     Seen,
+    file_stamp,
     kind_of,
 )
 from realm.history.ledger import Ledger
@@ -103,7 +104,7 @@ class Survey:
         while pending:
             path, seen = pending.pop()
             if seen.kind == FOLDER:
-                listed = self._list(path)
+                listed = self._list(path, known)
                 if listed is None:
                     continue
                 if isinstance(listed, Seen):
@@ -115,10 +116,13 @@ class Survey:
                 self._paths[path] = seen
         self._paths |= dict.fromkeys(known)
 
-    def _list(self, path: str) -> list[tuple[str, Seen]] | Seen | None:
-        """A folder's children; or why it is left out; or None if it is gone."""
+    def _list(self, path: str, known: dict[str, bytes]) -> list[tuple[str, Seen]] | Seen | None:
+        """A folder's children; or why it is left out; or None if it is gone.
+
+        The files that are as `known` has them are taken out of both.
+        """
         self._tick()
-        prefix, children = f"{path}/" if path else "", []
+        prefix, children, unchanged = f"{path}/" if path else "", [], []
         if path.count("/") > _MAX_DEPTH:
             return Seen(LEFT_OUT, UNREADABLE)
         try:
@@ -126,26 +130,37 @@ class Survey:
             names = self._watcher.names(fd, path)
             if self._coverage.is_marked(path, names):
                 return Seen(LEFT_OUT, CACHE)
-            judge, size = self._coverage.judge, 0
+            objection, size = self._coverage.objection, 0
             for name in names:
                 try:
-                    seen = judge(prefix + name, Seen.of(os.lstat(name, dir_fd=fd)))
+                    found = os.lstat(name, dir_fd=fd)
                 except FileNotFoundError:
                     continue
-                children.append((prefix + name, seen))
-                size += seen.size
+                if (
+                    known.get(child := prefix + name) == file_stamp(found)
+                    and child not in self._written
+                    and objection(child, found.st_ino, found.st_size, found.st_mtime_ns) is None
+                ):
+                    unchanged.append(child)
+                    size += found.st_size
+                else:
+                    children.append((child, seen := self._coverage.judge(child, Seen.of(found))))
+                    size += seen.size
         except (FileNotFoundError, NotADirectoryError):
             return None
         except PermissionError:
             if not path:
                 raise
             return Seen(LEFT_OUT, UNREADABLE)
-        self._count("/".join(path.split("/")[:2]), size, len(children))
+        for child in unchanged:
+            del known[child]
+        self._count("/".join(path.split("/")[:2]), size, len(children) + len(unchanged))
         return children
 
     def _count(self, folder: str, size: int, files: int) -> None:
-        self._bytes.update({folder: size, "/": size})
-        self._files.update({folder: files, "/": files})
+        for key in (folder, "/"):
+            self._bytes[key] += size
+            self._files[key] += files
         settings = self._coverage.settings
         if self._bytes["/"] > settings.max_workspace_mb << 20:
             limit = f"{settings.max_workspace_mb:,} MB (max_workspace_mb)"
