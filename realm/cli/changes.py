@@ -53,7 +53,7 @@ def _rest(found: Mapping[str, Any], shown: int) -> Iterator[str]:
     if more := len(found["paths"]) - in_git - shown + found["more"]:
         yield f"  and {more} more (--json lists up to 10,000)"
     if in_git:
-        yield f"  and {in_git} in .git"
+        yield f"  {'and ' * bool(shown)}{found['counts']['git'] or in_git} in .git"
 
 
 def moves(plan: Mapping[str, Any]) -> Iterator[str]:
@@ -82,3 +82,5 @@ def patch(found: Mapping[str, Any], stat: bool) -> Iterator[tuple[str, str | Non
             for line in lines:
                 yield "\t".join(map(printable, line.split("\t"))), _COLOURS.get(line[0])
     yield from ((line, None) for line in _rest(found, len(rows)))
+    if not found["paths"]:
+        yield "  no changes", None

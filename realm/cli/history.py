@@ -55,6 +55,8 @@ def _preview(title: str, plan: dict[str, Any]) -> Iterator[str]:
     if plan.get("step", {}).get("mixed"):
         yield "  This step is mixed: you or another command may have made some of these changes."
     yield from changes.moves(plan)
+    if not plan["paths"] and not plan["not_covered"]:
+        yield "  nothing differs"
     for path in plan["not_covered"]:
         yield f"  not covered, so left as it is: {path}"
 
@@ -84,7 +86,7 @@ def _travel(
     if done["not_covered"]:
         say(
             "what is not covered was left as it is",
-            "if it once was: move it away or make it readable, then `realm restore ID PATH`",
+            "move back what was moved; for a saved copy, move it away and `realm restore ID PATH`",
         )
     if partly:
         raise SystemExit(1)

@@ -269,6 +269,9 @@ async def detach(call: Call, params: Detach) -> dict[str, Any]:
     except BaseException:
         close_all(pipe)
         raise
+    assert job.author
+    # Its caller goes on working.
+    job.author.mixed = True
 
     async def work() -> None:
         try:

@@ -92,8 +92,13 @@ async def allow(call: Call, params: Allow) -> Result:
 async def forward(call: Call, params: Forward) -> Result:
     forwards, host_port = call.place.uplink.forwards, params.host_port
     if params.remove:
-        if not forwards.remove(host_port):
-            reason = f"the host's port {host_port} is not forwarded"
+        # `forward 0:3000` is taken back by the one number that the user knows.
+        inner = {one["port"]: one["host_port"] for one in forwards.listed()}
+        if not forwards.remove(host_port) and not (
+            host_port in (0, params.port)
+            and forwards.remove(host_port := inner.get(params.port, 0))
+        ):
+            reason = f"port {params.host_port or params.port} is not forwarded"
             raise RealmError(errors.SCHEMA_INVALID, reason, "`realm status` lists those that are")
     else:
         current, _ = await call.place.admit(call.caller, "command", call.progress)
@@ -129,4 +134,9 @@ async def expose(call: Call, params: Expose) -> Result:
     patterns = [_pattern(path, place.path) for path in paths]
     amendments.amend(call.caller.folders, place.path, "files", ["expose"], patterns, params.remove)
     keeper = await place.guarded(call.caller)
-    return {"paths": paths, "exposed": not params.remove, "expose": list(keeper.rules.expose)}
+    named = [path for path in paths if not glob.has_magic(path) and not params.remove]
+    notices = [
+        f"there is no {path} yet" for path in named if not os.path.lexists(f"{place.path}/{path}")
+    ]
+    listed = list(keeper.rules.expose)
+    return {"paths": paths, "exposed": not params.remove, "expose": listed, "notices": notices}

@@ -4,6 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
@@ -98,6 +99,10 @@ async def _use(
     def prepared(recorder: Recorder, cause: Cause) -> Result:
         if has_jobs:
             recorder.watcher.give(Hints(written=set(mapped_for_writing(recorder.workspace))))
+            if not captures:
+                # Undo would start with what a job has done so far, so that must show.
+                with suppress(RealmError), database.explained(recorder.folder):
+                    recorder.capture(cause)
         return work(recorder, cause)
 
     timeline = call.place.timeline

@@ -79,5 +79,12 @@ def file_stamp(found: os.stat_result) -> bytes:
     )
 
 
+def is_missed(path: str, entry: Entry | None) -> bool:
+    """Whether this is left out, and the user would care. Tools remake their caches unasked."""
+    if not entry or entry.kind != LEFT_OUT or entry.mode == SPECIAL:
+        return False
+    return entry.mode != CACHE or "cache" not in path.rpartition("/")[2].lower()
+
+
 def is_gits(path: str) -> bool:
     return "/.git/" in f"/{path}/"

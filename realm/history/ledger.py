@@ -12,15 +12,13 @@ from typing import Any, Literal
 from realm.history import codes
 from realm.history.database import transaction
 from realm.history.entries import (
-    CACHE,
     FOLDER,
     LEFT_OUT,
     REASONS,
-    SECRET,
-    SPECIAL,
     Change,
     Entry,
     is_gits,
+    is_missed,
     unpack,
 )
 from realm.kernel.errors import RealmError
@@ -60,14 +58,12 @@ def _beneath(path: str) -> tuple[bytes, bytes]:
     return (os.fsencode(f"{path}/"), os.fsencode(f"{path}0")) if path else (b"", b"\xff" * 256)
 
 
-def is_loss(change: Change) -> bool:
-    """Whether something is gone that was not covered, and that no tool can make again."""
-    gone = change.before if not change.after else None
-    return gone is not None and gone.kind == LEFT_OUT and gone.mode not in (CACHE, SPECIAL, SECRET)
+def is_loss(path: str, change: Change) -> bool:
+    return not change.after and is_missed(path, change.before)
 
 
-def _matters(change: Change) -> bool:
-    return any(entry and entry.kind != LEFT_OUT for entry in change) or is_loss(change)
+def _matters(path: str, change: Change) -> bool:
+    return any(entry and entry.kind != LEFT_OUT for entry in change) or is_loss(path, change)
 
 
 def _pack(entry: Entry | None) -> bytes | None:
@@ -117,7 +113,7 @@ class Ledger:
             change = Change(None if first else self.entry(path), now[0] if now else None)
             if change.before != change.after:
                 changes[path] = change
-        covered = {path: change for path, change in changes.items() if _matters(change)}
+        covered = {path: change for path, change in changes.items() if _matters(path, change)}
         made = None
         with transaction(self.db):
             gone = ((os.fsencode(path),) for path, now in found.items() if not now)

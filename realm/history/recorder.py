@@ -81,12 +81,13 @@ class Recorder:
         self._total = sum(seen.size for seen in plan.paths.values() if seen)
         seal = Seal(tree, self.ledger, self.advance, strict=strict, watched=not self.watcher.blind)
         made, changes = seal.run(plan, cause, self.folder)
-        self._note_left_out(changes)
+        self._note_left_out(changes, cause)
         return made
 
-    def _note_left_out(self, changes: dict[str, Change]) -> None:
+    def _note_left_out(self, changes: dict[str, Change], cause: Cause) -> None:
         out = {p: c.after.mode for p, c in changes.items() if c.after and c.after.kind == LEFT_OUT}
-        if lost := [path for path, change in changes.items() if is_loss(change)]:
+        lost = [path for path, change in changes.items() if is_loss(path, change)]
+        if lost and cause.kind == "command":
             self.notices.append(f"undo cannot bring back {some(lost)}: it was not covered")
         for reason, fix in ((TOO_LARGE, "; name it in include under [history]"), (UNREADABLE, "")):
             if paths := [path for path, why in out.items() if why == reason]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from realm.history import codes
-from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, kind_of
+from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, is_missed, kind_of
 from realm.history.ledger import Ledger
 from realm.kernel.errors import RealmError
 from realm.text import some
@@ -19,7 +19,7 @@ _GIT_OBJECTS = re.compile(r"(?:.*/)?\.git/(?:modules/.+/)?objects(?:/.*)?", re.D
 class Route:
     #: From what each path is now to what it will be.
     moves: dict[str, Change] = field(default_factory=dict)
-    #: What cannot be brought back, because it is or was left out.
+    #: What cannot be brought back or removed, because it is or was left out.
     not_covered: list[str] = field(default_factory=list)
     #: Paths that are in the way, or that have changed since the step.
     conflicts: list[str] = field(default_factory=list)
@@ -63,9 +63,12 @@ def _keep_folders_in_use(ledger: Ledger, route: Route) -> None:
         if kind_of(move.before) == FOLDER and kind_of(move.after) != FOLDER
     }
     tops = (path for path in going if parent_of(path) not in going)
-    staying = (
+    staying = [
         path for top in tops for path in ledger.stamps_beneath(top) if path not in route.moves
-    )
+    ]
+    # It may have come along in a folder that was moved.
+    stranded = {path for path in staying if is_missed(path, ledger.entry(path))}
+    route.not_covered = sorted(stranded.union(route.not_covered))
     for folder in going.intersection(up for path in staying for up in ancestors(path)):
         if route.moves.pop(folder).after:
             route.conflicts.append(folder)

@@ -27,7 +27,8 @@ def explained(path: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError) as error:
-        reason = f"there is no {path}: {error.strerror}"
+        why = ": a file is in place of its folder" * isinstance(error, NotADirectoryError)
+        reason = f"there is no {path}{why}"
         raise RealmError(FILE_NOT_FOUND, reason, "check the path with `realm ls`") from None
     except OSError as error:
         if error.errno in errors.OUT_OF_RESOURCES:

@@ -1,5 +1,6 @@
 """History through the CLI and the SDK, with real commands in the sandbox."""
 
+import json
 import os
 import signal
 import sys
@@ -175,3 +176,36 @@ def test_a_harness_resets_a_workspace_by_label_even_after_it_was_deleted(user, b
     assert box.gc()["evicted"] == 0
     with pytest.raises(realm.RealmError, match="SCHEMA_INVALID"):
         box.checkpoint("7")
+
+
+def test_an_edit_beside_a_detached_job_is_never_an_agents_to_undo(user, box):
+    box.detach(["sleep", "100"])
+    put(user.project / "notes", "mine")
+    step = box.log()["checkpoints"][0]
+    assert (step["command"], step["mixed"]) == ("sleep 100", True)
+    with pytest.raises(realm.RealmError, match="POLICY_DENIED"):
+        box.undo(careful=True)
+    assert (user.project / "notes").read_text() == "mine"
+
+
+def test_undoing_a_move_names_the_secrets_and_dependencies_that_went_along(user):
+    for name in ("main.js", ".env", "node_modules/x", "__pycache__/x"):
+        put(user.project / "web" / name, "text")
+    user.out("mv web app")
+    done = user.realm("undo", "--yes", "--json")
+    assert done.returncode == 1
+    stranded = ["app/.env", "app/node_modules", "web/.env", "web/node_modules"]
+    assert json.loads(done.stdout)["not_covered"] == stranded
+    assert os.listdir(user.project / "web") == ["main.js"]
+
+
+def test_removing_dependencies_is_a_step_so_that_undo_spares_the_one_before(user):
+    put(user.project / "node_modules/x", "text")
+    put(user.project / "__pycache__/x", "text")
+    user.out("echo work >file")
+    assert user.sh("rm -r __pycache__").stderr == b""
+    assert b"undo cannot bring back node_modules" in user.sh("rm -r node_modules").stderr
+    assert user.realm("undo", "--yes").returncode == 1
+    assert (user.project / "file").exists()
+    assert user.realm("undo", "--yes").returncode == 0
+    assert not (user.project / "file").exists()

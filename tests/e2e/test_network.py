@@ -226,6 +226,12 @@ def test_only_the_allowed_service_appears_on_localhost(user, serve):
         assert python(user, dial(other, "localhost")).returncode == 1
 
 
+def test_a_forward_is_removed_by_either_port(box):
+    host_port = box.forward(3000, 0)["host_port"]
+    assert box.forward(3000, remove=True) == {"host_port": host_port, "port": 3000, "forwards": []}
+    assert box.forward(box.forward(3000, 0)["host_port"], remove=True)["forwards"] == []
+
+
 @pytest.mark.parametrize("address", ["127.0.0.1", "0.0.0.0", "::1"])
 def test_a_forwarded_port_reaches_a_dev_server_until_down(user, box, address):
     put(user.project / "page", "served")

@@ -188,3 +188,7 @@ def test_thousands_are_all_hidden(user):
         put(user.project / f"d{number % 50}/{number}.key", CANARY)
     assert user.json("up")["hidden_count"] == 3000
     assert user.out(SEARCH) == ""
+
+
+def test_exposing_a_file_that_is_not_there_says_so(user):
+    assert b"there is no .evn yet" in user.realm("allow", "--file", ".evn").stderr
