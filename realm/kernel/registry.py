@@ -103,5 +103,11 @@ class Group(Generic[T]):
         return cast(T, plugin)
 
 
+def packages() -> frozenset[str]:
+    """Those that hold a plugin, Realm's own among them."""
+    ours = (point for point in _installed(_path_stamps()) if point.group.startswith("realm."))
+    return frozenset(map(package_of, {point.dist: point for point in ours}.values()))
+
+
 def package_of(point: EntryPoint) -> str:
     return point.dist.name if point.dist else point.module

@@ -5,8 +5,8 @@ import os
 import shutil
 import socket
 import sys
+from importlib.util import find_spec
 
-import click
 import pytest
 from scaffolding import layered_python, put
 from user import User, launcher, refused
@@ -147,14 +147,18 @@ def test_a_pythonpath_in_the_workspace_is_refused_and_can_be_passed_in(user):
 
 def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path):
     interpreter, packages = layered_python(tmp_path / "venv")
-    shutil.copytree(click.__path__[0], packages / "click")
     user = User(tmp_path, launcher(interpreter))
-    shutil.copytree(packages / "click", user.project / "click", copy_function=os.link)
+    # What the daemon loads; what only clients do; and what their libraries do, through an extra.
+    needed = ("trio", "click", "mcp", "tomlkit", "jwt", "cryptography")
+    for name in (*needed, "pexpect"):
+        shutil.copytree(find_spec(name).submodule_search_locations[0], packages / name)
+        shutil.copytree(packages / name, user.project / name, copy_function=os.link)
     try:
-        user.out("for f in click/*.py; do echo 'print(\"planted\")' >>$f; done")
-        assert b"planted" not in user.realm("status").stdout
+        user.out("find . -name '*.py' | while read f; do echo '# planted' >>$f; done")
     finally:
         user.leave()
+    changed = (file for file in packages.rglob("*.py") if file.read_bytes().endswith(b"planted\n"))
+    assert {file.relative_to(packages).parts[0] for file in changed} == {"pexpect"}
 
 
 def test_deleting_a_nested_repositorys_git_does_not_widen_the_sandbox(user):
