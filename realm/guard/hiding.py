@@ -142,6 +142,9 @@ class Hiding:
                 self.aliases.add(path)
 
     def _is_known(self, forest: Forest, path: str, one: Suspect) -> bool:
+        # It was read when it was first hidden, and there is nothing to compare it with.
+        if not self.known and self._memory.hidden.get(path) == list(identity_of(one.found)):
+            return False
         if one.digest is None:
             data = forest.read(path, inode=one.found.st_ino)
             one.digest, one.crlf = digest_of(data) if data else "", b"\r\n" in (data or b"")
@@ -163,17 +166,18 @@ class Hiding:
 
     def _publish(self, hidden: dict[str, Suspect], visible: dict[str, Suspect]) -> None:
         """History reads these from its own thread, so each is replaced whole."""
-        self.identities = {identity_of(one.found) for one in hidden.values()}
+        identities = {path: identity_of(one.found) for path, one in hidden.items()}
+        self.identities = set(identities.values())
         self.hidden, self.visible = hidden, visible
-        self._memory.hidden = {path: list(identity_of(one.found)) for path, one in hidden.items()}
+        self._memory.hidden = {path: list(one) for path, one in identities.items()}
         self._memory.known = sorted(self.known & {one.digest for one in visible.values()})
 
-    def learn(self, committed: list[bytes]) -> None:
+    def learn(self, forest: Forest, committed: list[bytes]) -> None:
         """Take in contents that a command can read from git."""
         if not committed:
             return
         self.known.update(map(digest_of, committed))
-        known = {path: one for path, one in self.hidden.items() if one.digest in self.known}
+        known = {p: one for p, one in self.hidden.items() if self._is_known(forest, p, one)}
         self._publish(
             {p: one for p, one in self.hidden.items() if p not in known}, self.visible | known
         )

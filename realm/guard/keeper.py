@@ -275,7 +275,7 @@ class Keeper:
         self._in_git |= answers
         with Forest(self.rules.roots) as forest:
             readable = (one.readable(partial(forest.read, path)) for path, one in answers.items())
-            hiding.learn(list(filter(None, readable)))
+            hiding.learn(forest, list(filter(None, readable)))
         unignorable = {p for p, one in answers.items() if one.unignorable and p in hiding.hidden}
         for path in unignorable - self._unignorable:
             self._unignorable.add(path)

@@ -108,7 +108,7 @@ def tree_of(path: str, trees: Mapping[str, str]) -> str | None:
 
 def _pattern(path: str, in_use: set[str], trees: Mapping[str, str]) -> str:
     """By name wherever that is safe, since one command can move a folder and then add it."""
-    *_, folder, name = path.split("/")
+    _, folder, name = path.rsplit("/", 2)
     if name not in in_use and secrets.has_secret_name(name):
         return _literal(name)
     if secrets.in_credential_folder(f"{folder}/{name}") and name not in in_use:
