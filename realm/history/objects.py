@@ -18,7 +18,7 @@ from realm.history.entries import Entry
 #: Chunks are at fixed offsets, which suits files that change in place, as databases do.
 CHUNK = 1 << 18
 _DIGEST = 32
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 4 << 20
 
 Batch = dict[bytes, bytes]
 
@@ -41,13 +41,13 @@ def _compress(contents: list[bytes]) -> list[bytes]:
 
 
 class Writer:
-    """Adds objects, on two more threads. What nothing comes to refer to is collected later."""
+    """Adds objects, on threads of its own. What nothing comes to refer to is collected later."""
 
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self._db = db
         self._folder = folder
         self._first = db.execute("SELECT coalesce(max(rowid), 0) FROM objects").fetchone()[0]
-        self._pool = ThreadPoolExecutor(2)
+        self._pool = ThreadPoolExecutor(3)
         self._db_lock = threading.Lock()
         self._added: set[bytes] = set()
         self._batch: Batch = {}
@@ -102,7 +102,7 @@ class Writer:
             if self._size >= _BATCH_BYTES:
                 self._storing.append(self._pool.submit(self._store, self._batch))
                 self._batch, self._size = {}, 0
-                if len(self._storing) > 2:
+                if len(self._storing) > 4:
                     self._storing.popleft().result()
         return digest
 

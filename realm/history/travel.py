@@ -78,7 +78,8 @@ class Travel:
         self, name: int | str, only: Sequence[str], dry_run: bool, expect: str | None
     ) -> dict[str, Any]:
         target = self._ledger.find(name)
-        self._recorder.capture(self._present, scan=True)
+        # A preview has just scanned.
+        self._recorder.capture(self._present, scan=not expect)
 
         def find() -> Route:
             return route.to_checkpoint(self._ledger, target["id"], only)
