@@ -76,3 +76,10 @@ def make_private(path: str | os.PathLike[str]) -> None:
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies beneath it. Both are absolute and normal."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def unaliased(path: str, folder: str) -> str:
+    """A path outside `folder` may lead into it through a symlink. Its last name is not followed."""
+    if within(path, folder):
+        return path
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))

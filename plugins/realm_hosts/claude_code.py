@@ -10,6 +10,7 @@ import zlib
 from realm.client.connection import Caller, Connection
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.text import printable
 from realm_hosts.hook import program, quoted
 
 TYPE_CHECKING = False
@@ -169,6 +170,5 @@ def status_line() -> int:
         )
     except (RealmError, OSError) as error:
         reason = str(error)
-    shown = reason and "".join(char if char.isprintable() else "?" for char in reason)
-    print(f"realm disconnected: {shown}" if shown else "realm active", flush=True)
+    print(f"realm disconnected: {printable(reason)}" if reason else "realm active", flush=True)
     return 0

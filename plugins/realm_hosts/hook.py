@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import sys
 
+from realm.text import printable
+
 BLOCK = 2
 
 
@@ -26,7 +28,7 @@ def main(words: list[str]) -> int:
         fix = getattr(error, "fix", None)
         why = f"{error}; fix: {fix}" if fix else f"the hook failed: {type(error).__name__}: {error}"
     try:
-        os.write(2, f"realm: {ascii(why)[1:-1] if not why.isprintable() else why}\n".encode())
+        os.write(2, f"realm: {printable(why)}\n".encode())
     except OSError:
         return BLOCK
     return BLOCK

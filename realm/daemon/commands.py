@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from realm.daemon import shell
 from realm.daemon.call import Call, close_all
 from realm.daemon.jobs import Job, Log
+from realm.daemon.parameters import CString, Size, require_c_string
 from realm.folders import within
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
@@ -43,19 +44,6 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def require_c_string(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it cannot hold a NUL character")
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        raise ValueError("it cannot hold half of a surrogate pair") from None
-    return text
-
-
-Size = Annotated[int, Field(ge=0, le=0xFFFF)]
-
-
 class Detach(Model):
     argv: Annotated[list[str], AfterValidator(_runnable)]
     #: Whether `argv` is one line of shell.
@@ -64,7 +52,7 @@ class Detach(Model):
     shell_name: Annotated[str, Field(pattern="^[0-9a-z]{0,64}$")] = ""
     moves: bool = True
     #: Absolute, or relative to the workspace.
-    cwd: Annotated[str, AfterValidator(require_c_string)] = ""
+    cwd: CString = ""
     env: Annotated[dict[str, str], AfterValidator(_variables)] | None = None
     timeout: Seconds | None = None
 

@@ -6,17 +6,16 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 import trio
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from realm.daemon.call import Call
-from realm.daemon.commands import require_c_string
+from realm.daemon.parameters import Place
 from realm.guard import access
 from realm.guard.keeper import Keeper
 from realm.guard.mirrors import without_credentials
 from realm.kernel import errors
 from realm.kernel.atomic import digest
 from realm.kernel.errors import Code, RealmError
-from realm.ports import Model
 from realm.wire import MAX_FILE
 from realm.workspace import files
 from realm.workspace.tree import Tree
@@ -27,11 +26,6 @@ MAX_ENTRIES = 10_000
 _SMALL = 1 << 18
 Result = dict[str, Any]
 Position = Annotated[int, Field(ge=0, lt=1 << 62)]
-
-
-class Place(Model):
-    #: Absolute, or relative to the workspace.
-    path: Annotated[str, AfterValidator(require_c_string)]
 
 
 class Read(Place):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from realm.audit.redaction import redacted
 from realm.daemon.call import Call
-from realm.daemon.history import Paths, relative
+from realm.daemon.parameters import Paths
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.network.egress import PORT_IN_USE, in_use
@@ -130,7 +130,7 @@ def _pattern(path: str, root: str) -> str:
 
 
 async def expose(call: Call, params: Expose) -> Result:
-    place, paths = call.place, relative(call, params)
+    place, paths = call.place, params.within(call.place.path)
     patterns = [_pattern(path, place.path) for path in paths]
     amendments.amend(call.caller.folders, place.path, "files", ["expose"], patterns, params.remove)
     keeper = await place.guarded(call.caller)

@@ -1,17 +1,16 @@
 """The operations on a workspace's history. None needs a session."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from realm.daemon.call import Call
-from realm.folders import within
+from realm.daemon.parameters import Paths
 from realm.guard import access
 from realm.history import codes, database, patch, retention
 from realm.history.entries import FILE, LINK
@@ -26,14 +25,8 @@ from realm.ports import Model
 from realm.text import some
 from realm.workspace.watcher import Hints, mapped_for_writing
 
-T = TypeVar("T")
 Result = dict[str, Any]
 _MAX_PLAN_PATHS = 100_000
-
-
-class Paths(Model):
-    #: Absolute, or relative to the workspace. None of them means all.
-    paths: list[str] = []  # noqa: RUF012
 
 
 class Checkpoint(Model):
@@ -70,20 +63,6 @@ class Restore(Way):
 
 class Gc(Model):
     dry_run: bool = False
-
-
-def relative(call: Call, params: Paths) -> list[str]:
-    root, found = call.place.path, []
-    for given in params.paths:
-        path = os.path.normpath(os.path.join(root, given))
-        if not within(path, root) and "\0" not in path:
-            # It may go through a symlink to the workspace. The last name is never followed.
-            path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        if not given or not within(path, root):
-            reason = f"{given!r} is not in the workspace {root}"
-            raise RealmError(errors.PATH_ESCAPE, reason, "name a path in the workspace")
-        found.append(path[len(root) + 1 :])
-    return found
 
 
 async def _use(
@@ -126,7 +105,7 @@ async def checkpoint(call: Call, params: Checkpoint) -> Result:
 
 
 async def capture_plan(call: Call, params: Paths) -> Result:
-    only = relative(call, params)
+    only = params.within(call.place.path)
 
     def work(recorder: Recorder, _: Cause) -> Result:
         token, plan = recorder.plan(only)
@@ -158,7 +137,7 @@ async def log(call: Call, params: Log) -> Result:
 
 
 async def diff(call: Call, params: Diff) -> Result:
-    only, keeper = relative(call, params), await call.place.guarded(call.caller)
+    only, keeper = params.within(call.place.path), await call.place.guarded(call.caller)
 
     def is_secret(path: str) -> bool:
         """It may be in the store if it was exposed once, or is named in `include`."""
@@ -179,7 +158,7 @@ async def diff(call: Call, params: Diff) -> Result:
 
 
 async def undo(call: Call, params: Undo) -> Result:
-    how = relative(call, params), params.dry_run, params.expect, params.step
+    how = params.within(call.place.path), params.dry_run, params.expect, params.step
     keeper = await call.place.guarded(call.caller)
 
     def screen(step: Result, paths: Iterable[str]) -> None:
@@ -200,7 +179,7 @@ async def undo(call: Call, params: Undo) -> Result:
 
 
 async def restore(call: Call, params: Restore) -> Result:
-    how = params.id, relative(call, params), params.dry_run, params.expect
+    how = params.id, params.within(call.place.path), params.dry_run, params.expect
     return await _use(call, lambda recorder, cause: Travel(recorder, cause).restore(*how))
 
 

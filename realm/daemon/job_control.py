@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from realm.daemon.call import Call
-from realm.daemon.commands import Size
+from realm.daemon.parameters import Size
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.ports import Model

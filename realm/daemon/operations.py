@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from realm.audit.redaction import redacted
 from realm.daemon import commands, files, grants, history, job_control, lifecycle, outside_tools
 from realm.daemon.call import Call
+from realm.daemon.parameters import Paths, Place
 from realm.kernel import errors, plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import coded
@@ -40,7 +41,7 @@ TABLE = {
     "down_all": Row(Model, lifecycle.down_all),
     "reap": Row(Model, lifecycle.reap),
     "checkpoint": Row(history.Checkpoint, history.checkpoint),
-    "capture_plan": Row(history.Paths, history.capture_plan),
+    "capture_plan": Row(Paths, history.capture_plan),
     "seal": Row(history.Seal, history.seal),
     "log": Row(history.Log, history.log),
     "diff": Row(history.Diff, history.diff),
@@ -52,7 +53,7 @@ TABLE = {
     "write": Row(files.Write, files.write, "write"),
     "edit": Row(files.Edit, files.edit, "write"),
     "may_run": Row(Model, outside_tools.may_run, "command"),
-    "may_read": Row(files.Place, outside_tools.may_read),
+    "may_read": Row(Place, outside_tools.may_read),
     "may_write": Row(outside_tools.MayWrite, outside_tools.may_write, "write"),
     "wrote": Row(outside_tools.Wrote, outside_tools.wrote),
     "init": Row(Model, grants.init),

@@ -5,7 +5,7 @@ import stat
 from typing import Any
 
 from realm.daemon.call import Call
-from realm.daemon.files import Place
+from realm.daemon.parameters import Place
 from realm.folders import within
 from realm.guard import access
 from realm.history.ledger import Cause

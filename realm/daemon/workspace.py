@@ -16,6 +16,7 @@ from realm.audit.writer import Audit
 from realm.daemon.caller import Caller
 from realm.daemon.jobs import Jobs
 from realm.daemon.limiter import Limiter
+from realm.daemon.profiles import Profiles
 from realm.daemon.timeline import Author, Timeline
 from realm.daemon.uplink import Uplink
 from realm.daemon.warden import Warden
@@ -28,14 +29,13 @@ from realm.kernel.gate import Mutation
 from realm.kernel.session import Session
 from realm.kernel.stack import Blueprint, require
 from realm.kernel.states import State, Status
-from realm.policy import profile, work_trees, workspaces
-from realm.policy.profile import Asker, Profile
+from realm.policy import work_trees, workspaces
+from realm.policy.profile import Profile
 from realm.policy.selection import target_of
 from realm.ports import Capability, Mount, Refreshable, Sandbox
 from realm.text import some
 from realm.workspace.watcher import Watcher
 
-_KEPT_PROFILES = 16
 _KEPT_MOVES = 256
 
 
@@ -55,8 +55,7 @@ class Workspace:
         self.visitors = 0
         self.moves: deque[Status] = deque(maxlen=_KEPT_MOVES)
         self.move_count = 0
-        self._profiles: dict[Asker, Profile] = {}
-        self._building = trio.Lock()
+        self._profiles = Profiles(path)
         # The folder and the profile that the sandbox started with, and the latest in force.
         self._folder: os.stat_result | None = None
         self.started: Profile | None = None
@@ -86,22 +85,6 @@ class Workspace:
 
     def file_lock(self, path: str) -> trio.Lock:
         return self._file_locks.setdefault(path, trio.Lock())
-
-    async def profile(self, caller: Caller) -> Profile:
-        known = self._profiles.get(caller.asker)
-        if known and known.witness.holds():
-            return known
-        async with self._building:
-            # Of many callers who arrive together, one does the work.
-            latest = self._profiles.get(caller.asker)
-            if latest and latest is not known and latest.witness.holds():
-                return latest
-            build = partial(profile.build, self.path, caller.asker)
-            built = await trio.to_thread.run_sync(build, abandon_on_cancel=True)
-            if len(self._profiles) >= _KEPT_PROFILES:
-                self._profiles.clear()
-            self._profiles[caller.asker] = built
-            return built
 
     async def admit(
         self, caller: Caller, mutation: Mutation, progress: Progress | None = None
@@ -227,7 +210,7 @@ class Workspace:
             # The sandbox still holds the folder that used to be at this path.
             self._profiles.clear()
             await self.stop("the workspace was replaced")
-        return await self.profile(caller)
+        return await self._profiles.get(caller.asker)
 
     def _draw(self, caller: Caller, current: Profile) -> Blueprint:
         chosen, folders = current.selection, caller.folders

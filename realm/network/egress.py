@@ -124,13 +124,8 @@ class Egress:
             raise RealmError(
                 HOST_UNREACHABLE, reason, "check the host, and any proxy or NO_PROXY of yours"
             ) from None
-        orderly = False
-        try:
-            screen = None if _is_fixed(target.host) else partial(_screen, client, target)
-            orderly = await relay.join(client, server, screen)
-        finally:
-            relay.close(server, reset=not orderly)
-        return orderly
+        screen = None if _is_fixed(target.host) else partial(_screen, client, target)
+        return await relay.join(client, server, screen)
 
     async def _answer_all(self, sock: socket.socket) -> None:
         with suppress(trio.ClosedResourceError):

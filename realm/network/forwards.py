@@ -62,9 +62,4 @@ class Forwards:
         if not server:
             reason = f"port {port} is forwarded, but nothing listens there in the sandbox"
             raise RealmError(HOST_UNREACHABLE, reason, "start the server with `realm run --detach`")
-        orderly = False
-        try:
-            orderly = await relay.join(client, server, None)
-        finally:
-            relay.close(server, reset=not orderly)
-        return orderly
+        return await relay.join(client, server, None)

@@ -82,7 +82,7 @@ async def _pump(source: socket.socket, sink: socket.socket) -> None:
 async def join(
     client: socket.socket, server: socket.socket, screen: Callable[[], Awaitable[bytes]] | None
 ) -> bool:
-    """Relay until both have finished, and say whether they did so in good order.
+    """Relay until both have finished, close `server`, and say whether all went in good order.
 
     `screen` takes the client's first bytes. The server may speak meanwhile, as ssh's does.
     """
@@ -98,14 +98,20 @@ async def join(
             # What the server said before it hung up, such as an error, is still worth having.
             orderly, both.cancel_scope.deadline = False, trio.current_time() + 1
 
-    for sock in (client, server):
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    async with trio.open_nursery() as both:
-        both.start_soon(upward)
-        try:
-            await _pump(server, client)
-        except OSError:
-            orderly = False
-            both.cancel_scope.cancel()
+    try:
+        for sock in (client, server):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        async with trio.open_nursery() as both:
+            both.start_soon(upward)
+            try:
+                await _pump(server, client)
+            except OSError:
+                orderly = False
+                both.cancel_scope.cancel()
+    except BaseException:
+        orderly = False
+        raise
+    finally:
+        close(server, reset=not orderly)
     return orderly

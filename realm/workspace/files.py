@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from realm.folders import within
+from realm.folders import unaliased, within
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.workspace.tree import Tree, ancestors
@@ -42,10 +42,7 @@ def resolve(tree: Tree, root: str, given: str) -> str:
 
     def names_in(path: str) -> list[str]:
         if path.startswith("/"):
-            if not within(path, root):
-                # It may go through a symlink to the workspace.
-                path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            if not within(path, root):
+            if not within(path := unaliased(path, root), root):
                 raise escape
             done.clear()
             path = path[len(root) :]
