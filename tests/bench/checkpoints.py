@@ -1,17 +1,15 @@
 """Times history beside a shadow git repository and restic. docs/performance.md has the method."""
 
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from timing import medians, report
+from timing import medians, newcomer, report
 from trees import large_file, many_files, real_tree
 from user import User, memory_mb
 
@@ -27,6 +25,13 @@ class Bench:
         self.git_env = user.env | {"GIT_DIR": f"{user.folder}/shadow", "GIT_WORK_TREE": "."}
         self.git("git init -q; git config user.name a; git config user.email a@example.com")
         self.git("git config gc.auto 0")
+        self.restic("init")
+
+    def restic(self, line="backup .", cwd=None):
+        argv = ["restic", "--quiet", "--no-cache", "--repo", self.user.folder / "restic"]
+        env = self.user.env | {"RESTIC_PASSWORD": "benchmark"}
+        options = {"cwd": cwd or self.user.project, "env": env, "stdout": subprocess.DEVNULL}
+        subprocess.run([*argv, *line.split()], check=True, **options)
 
     def git(self, script="git add -A && git commit -q --allow-empty -m step"):
         subprocess.run(script, shell=True, cwd=self.user.project, env=self.git_env, check=True)
@@ -49,13 +54,7 @@ class Bench:
             done.set()
             thread.join()
         ratio("first checkpoint; git", ours, *medians(1, git=self.git), 3)
-        if restic := shutil.which("restic"):
-            argv = [restic, "--quiet", "--no-cache", "--repo", self.user.folder / "restic"]
-            env = self.user.env | {"RESTIC_PASSWORD": "benchmark"}
-            subprocess.run([*argv, "init"], env=env, check=True, capture_output=True)
-            backup = [*argv, "backup", self.user.project]
-            theirs = medians(1, restic=lambda: subprocess.run(backup, env=env, check=True))
-            ratio("first checkpoint; restic", ours, *theirs, 1.5)
+        ratio("first checkpoint; restic", ours, *medians(1, restic=self.restic), 1.5)
         waits.sort()
         figure = f"{waits[len(waits) // 2]:.1f} ms, at worst {waits[-1]:.0f} ms"
         report("another workspace's command meanwhile", figure)
@@ -70,6 +69,25 @@ class Bench:
             time.sleep(0.05)
 
         ratio(what, *medians(15, realm=(edit, self.box.checkpoint), git=(edit, self.git)), 20)
+
+    def undo(self):
+        folder = self.user.project / "include"
+        count = sum(len(names) for _, _, names in os.walk(folder))
+        self.restic()
+
+        def remove():
+            self.box.checkpoint()
+            assert self.box.run(["rm", "-r", "include"]).exit_code == 0
+
+        ours, git, restic = medians(
+            5,
+            realm=(remove, self.box.undo),
+            git=(remove, lambda: self.git("git checkout -q .")),
+            restic=(remove, lambda: self.restic("restore latest --target . --include /include")),
+        )
+        assert count == sum(len(names) for _, _, names in os.walk(folder))
+        ratio(f"undoing rm -r of {count:,} files; git", ours, git, 2)
+        ratio("the same; restic", ours, restic, 2)
 
     def restart(self):
         def new_daemon():
@@ -103,6 +121,13 @@ class Bench:
         large_file(place / "large")
         with self.user.connect(place) as box:
             (ms,) = medians(1, realm=box.checkpoint)
+            ratio("a 5 GB file; restic", ms, *medians(1, a=lambda: self.restic(cwd=place)), 1.5)
+            before = box.status()["history_bytes"]
+            patch = "echo x | dd of=large seek=999999 conv=notrunc status=none"
+            step, undo = medians(1, step=lambda: box.run(patch), undo=box.undo)
+            grown = (box.status()["history_bytes"] - before) / (1 << 20)
+            figure = f"{step / 1000:.1f} s, {grown:+.1f} MB; {undo / 1000:.1f} s"
+            report("changing 2 bytes of it; undoing that", figure)
             peak = memory_mb(box.status()["daemon_pid"])
         report(
             "a 5 GB file",
@@ -112,17 +137,9 @@ class Bench:
         )
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        user = User(Path(folder))
-        try:
-            bench = Bench(user)
-            every = ("first", "ten_files", "restart", "idle_command", "ten_times", "large_file")
-            for name in sys.argv[1:] or every:
-                getattr(bench, name)()
-        finally:
-            user.leave()
-
-
 if __name__ == "__main__":
-    main()
+    with newcomer() as user:
+        bench = Bench(user)
+        every = "first ten_files undo restart idle_command ten_times large_file".split()
+        for name in sys.argv[1:] or every:
+            getattr(bench, name)()

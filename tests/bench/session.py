@@ -81,6 +81,8 @@ class Bench:
         (cold,) = medians(9, cold=(no_daemon, first_command))
         report("a new workspace, no daemon yet", f"{cold:.0f} ms", "<= 400", cold <= 400)
         self.spawn(PROGRAM, "down", "--all")
+        (status,) = medians(15, status=lambda: self.spawn(PROGRAM, "status"))
+        report("realm status, no daemon", f"{status:.0f} ms", "< 100", status < 100)
 
     def policy(self):
         self.box.write("small", data := b"x" * 2000)
