@@ -42,6 +42,21 @@ class Change(NamedTuple):
     after: Entry | None
 
 
+class Written(NamedTuple):
+    """A file that Realm has just made. While it is like this, it need not be read back."""
+
+    entry: Entry
+    inode: int
+    mtime_ns: int
+
+    def is_still(self, seen: "Seen") -> bool:
+        return (seen.inode, seen.mtime_ns, *seen[:3]) == (
+            self.inode,
+            self.mtime_ns,
+            *self.entry[:3],
+        )
+
+
 class Seen(NamedTuple):
     kind: bytes
     mode: int

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from realm.history.entries import (
     Entry,
     is_gits,
     is_missed,
+    kind_of,
     unpack,
 )
 from realm.kernel.errors import RealmError
@@ -26,6 +27,8 @@ from realm.kernel.errors import RealmError
 #: `undo` takes back a `command` or a `restore`. A `gap` is what is left of evicted checkpoints.
 Kind = Literal["start", "edits", "command", "undo", "restore", "gap"]
 
+_BATCH = 500
+_NOT_COVERED, _NO_FILE = {None, LEFT_OUT}, {None, FOLDER}
 _NO_SUCH = "`realm log` lists those that there are"
 
 
@@ -48,7 +51,9 @@ def verb(change: Change) -> str:
 
 def counts(changes: Mapping[str, Change]) -> dict[str, int]:
     """Files by what happened to them. Folders count only if there is nothing else."""
-    files = {p: c for p, c in changes.items() if any(e and e.kind != FOLDER for e in c)} or changes
+    files = {
+        p: c for p, c in changes.items() if not _NO_FILE.issuperset(map(kind_of, c))
+    } or changes
     found = Counter("git" if is_gits(path) else verb(change) for path, change in files.items())
     return {name: found[name] for name in ("added", "changed", "deleted", "git")}
 
@@ -63,7 +68,7 @@ def is_loss(path: str, change: Change) -> bool:
 
 
 def _matters(path: str, change: Change) -> bool:
-    return any(entry and entry.kind != LEFT_OUT for entry in change) or is_loss(path, change)
+    return not _NOT_COVERED.issuperset(map(kind_of, change)) or is_loss(path, change)
 
 
 def _pack(entry: Entry | None) -> bytes | None:
@@ -85,6 +90,17 @@ class Ledger:
 
     def entry(self, path: str) -> Entry | None:
         return self.lookup(path)[0]
+
+    def entries(self, paths: Iterable[str]) -> dict[str, Entry | None]:
+        """`entry` for each, in far fewer queries."""
+        found: dict[str, Entry | None] = dict.fromkeys(paths)
+        names = [path.encode(errors="surrogateescape") for path in found]
+        for start in range(0, len(names), _BATCH):
+            batch = names[start : start + _BATCH]
+            query = f"SELECT path, entry FROM files WHERE path IN ({','.join('?' * len(batch))})"
+            for name, entry in self.db.execute(query, batch):
+                found[name.decode(errors="surrogateescape")] = unpack(entry)
+        return found
 
     def stamps_beneath(self, path: str) -> dict[str, bytes]:
         rows = self.db.execute(
@@ -108,9 +124,9 @@ class Ledger:
     ) -> tuple[int | None, dict[str, Change]]:
         """Take in what was `found`: an entry and a stamp, or None if gone. All or nothing."""
         first = not self.latest()
-        changes = {}
+        changes, before = {}, {} if first else self.entries(found)
         for path, now in found.items():
-            change = Change(None if first else self.entry(path), now[0] if now else None)
+            change = Change(before.get(path), now[0] if now else None)
             if change.before != change.after:
                 changes[path] = change
         covered = {path: change for path, change in changes.items() if _matters(path, change)}

@@ -116,14 +116,22 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    """It keeps the first `room` bytes that it reads, for a caller that will ask again."""
+
+    def __init__(self, db: sqlite3.Connection, room: int = 0) -> None:
         self._db = db
+        self._room = room
+        self._kept: dict[bytes, bytes] = {}
         self._decompress = zstandard.ZstdDecompressor().decompress
 
-    def _get(self, digest: bytes) -> bytes:
+    def get(self, digest: bytes) -> bytes:
+        if digest in self._kept:
+            return self._kept[digest]
         row = self._db.execute("SELECT data FROM objects WHERE digest = ?", (digest,)).fetchone()
         try:
             if row and digest_of(data := self._decompress(row[0])) == digest:
+                if len(data) <= self._room:
+                    self._kept[digest], self._room = data, self._room - len(data)
                 return data
         except (zstandard.ZstdError, MemoryError, TypeError):
             pass
@@ -134,11 +142,11 @@ class Reader:
     def parts(self, entry: Entry) -> list[bytes]:
         if entry.size <= CHUNK:
             return [entry.digest] if entry.digest else []
-        listed = self._get(entry.digest)
+        listed = self.get(entry.digest)
         return [listed[start : start + _DIGEST] for start in range(0, len(listed), _DIGEST)]
 
     def chunks(self, entry: Entry) -> Iterator[bytes]:
-        return map(self._get, self.parts(entry))
+        return map(self.get, self.parts(entry))
 
     def read(self, entry: Entry) -> bytes:
         return b"".join(self.chunks(entry))

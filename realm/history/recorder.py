@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from realm.history import codes, database, entries, plans
 from realm.history.coverage import Coverage, IsHidden
-from realm.history.entries import LEFT_OUT, REASONS, TOO_LARGE, UNREADABLE, Change, Seen
+from realm.history.entries import LEFT_OUT, REASONS, TOO_LARGE, UNREADABLE, Change, Seen, Written
 from realm.history.ledger import Cause, Ledger, is_loss
 from realm.history.route import is_chosen
 from realm.history.seal import Seal
@@ -23,6 +23,7 @@ from realm.workspace.watcher import Hints, Watcher
 Progress = Callable[[int, int], None]
 FOLDER = "history"
 _PROGRESS_SECONDS = 0.2
+_NONE: Mapping[str, Written] = {}
 
 
 class Recorder:
@@ -77,10 +78,18 @@ class Recorder:
             self.watcher.give(hints)
             raise
 
-    def _seal(self, tree: Tree, plan: Plan, cause: Cause, *, strict: bool) -> int | None:
+    def _seal(
+        self,
+        tree: Tree,
+        plan: Plan,
+        cause: Cause,
+        *,
+        strict: bool,
+        written: Mapping[str, Written] = _NONE,
+    ) -> int | None:
         self._total = sum(seen.size for seen in plan.paths.values() if seen)
         seal = Seal(tree, self.ledger, self.advance, strict=strict, watched=not self.watcher.blind)
-        made, changes = seal.run(plan, cause, self.folder)
+        made, changes = seal.run(plan, cause, self.folder, written)
         self._note_left_out(changes, cause)
         return made
 
@@ -94,11 +103,20 @@ class Recorder:
                 self.notices.append(f"undo does not cover {some(paths)}: {REASONS[reason]}{fix}")
 
     def capture(
-        self, cause: Cause, *, scan: bool = False, reread: Iterable[str] = ()
+        self,
+        cause: Cause,
+        *,
+        scan: bool = False,
+        reread: Iterable[str] = (),
+        written: Mapping[str, Written] = _NONE,
     ) -> int | None:
         """Make a checkpoint if anything changed, or if one is asked for."""
         with self._planned(Hints(scan, written=set(reread))) as (tree, plan):
-            return self._seal(tree, plan, cause, strict=False)
+            # Realm writes under another name, so an event for this one is someone else's.
+            ours = {} if self._hints.everything else written.keys() - self._hints.written
+            return self._seal(
+                tree, plan, cause, strict=False, written={p: written[p] for p in ours}
+            )
 
     def capture_only(self, cause: Cause, path: str) -> int | None:
         """Leave whatever else has changed for the next checkpoint."""

@@ -6,8 +6,9 @@ import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from realm.history.entries import FILE, FOLDER, LINK, Change, Entry, kind_of
+from realm.history.entries import FILE, FOLDER, LINK, Change, Entry, Written, kind_of
 from realm.history.objects import Reader
+from realm.streams import write_all
 from realm.workspace.tree import Tree, parent_of
 
 
@@ -23,9 +24,13 @@ def remove_temporaries(tree: Tree, moves: Mapping[str, Change], temporary: str) 
 
 
 def apply(
-    tree: Tree, objects: Reader, moves: Mapping[str, Change], temporary: str
+    tree: Tree,
+    objects: Reader,
+    moves: Mapping[str, Change],
+    temporary: str,
+    written: dict[str, Written],
 ) -> dict[str, OSError]:
-    """Gives the paths that could not be written, with why."""
+    """Adds to `written`. Gives the paths that could not be written, with why."""
     failures: dict[str, OSError] = {}
     paths = sorted(moves)
 
@@ -42,7 +47,7 @@ def apply(
             os.fchmod(tree.folder(path), move.before.mode | 0o700)
 
     def clear(path: str, move: Change) -> None:
-        if not (found := tree.lstat(path)):
+        if not move.before or not (found := tree.lstat(path)):
             return
         folder, name = tree.at(path)
         if stat.S_ISDIR(found.st_mode):
@@ -56,8 +61,8 @@ def apply(
             folder, name = tree.at(path)
             with suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=folder)
-        elif move.after:
-            _write(*tree.at(path), move.after, objects, temporary)
+        elif move.after and (made := _write(*tree.at(path), move.after, objects, temporary)):
+            written[path] = Written(move.after, made.st_ino, made.st_mtime_ns)
 
     def close_up(path: str, move: Change) -> None:
         if move.after and move.after.kind == FOLDER:
@@ -70,19 +75,26 @@ def apply(
     return failures
 
 
-def _write(folder: int, name: str, entry: Entry, objects: Reader, temporary: str) -> None:
+def _write(
+    folder: int, name: str, entry: Entry, objects: Reader, temporary: str
+) -> os.stat_result | None:
     """A new file takes the name: writing into the old one could go through a link."""
+    made = None
     try:
         if entry.kind == LINK:
             os.symlink(objects.read(entry), temporary, dir_fd=folder)
         else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(temporary, flags, 0o600, dir_fd=folder), "wb") as file:
-                file.writelines(objects.chunks(entry))
-                file.flush()
-                os.fchmod(file.fileno(), entry.mode)
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            try:
+                for chunk in objects.chunks(entry):
+                    write_all(fd, chunk)
+                os.fchmod(fd, entry.mode)
+                made = os.fstat(fd)
+            finally:
+                os.close(fd)
         os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary, dir_fd=folder)
         raise
+    return made

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from realm.history import codes
@@ -30,16 +31,17 @@ def is_chosen(path: str, only: Sequence[str]) -> bool:
 
 
 def _route(ledger: Ledger, wanted: Mapping[str, Entry | None], only: Sequence[str]) -> Route:
-    route = Route()
+    route, now = Route(), ledger.entries(wanted)
     untouchable = {path for path, entry in wanted.items() if kind_of(entry) == LEFT_OUT}
     untouchable.update(ledger.left_out())
+    is_barred = cache(lambda folder: not untouchable.isdisjoint([folder, *ancestors(folder)]))
     chosen = {path for path in wanted if is_chosen(path, only)}
     # The folders that a chosen path needs come back with it.
-    needed = {up for path in chosen if wanted[path] for up in ancestors(path) if up in wanted}
-    chosen.update(up for up in needed if kind_of(ledger.entry(up)) != FOLDER)
+    needed = {up for path in chosen if only and wanted[path] for up in ancestors(path)}
+    chosen.update(up for up in needed & wanted.keys() if kind_of(now[up]) != FOLDER)
     for path in sorted(chosen):
-        move = Change(ledger.entry(path), wanted[path])
-        if move.before == move.after or not untouchable.isdisjoint(ancestors(path)):
+        move = Change(now[path], wanted[path])
+        if move.before == move.after or is_barred(parent_of(path)):
             continue
         if path in untouchable:
             route.not_covered.append(path)
@@ -47,11 +49,10 @@ def _route(ledger: Ledger, wanted: Mapping[str, Entry | None], only: Sequence[st
         elif move.after or not _GIT_OBJECTS.fullmatch(path):
             route.moves[path] = move
     _keep_folders_in_use(ledger, route)
-    for path, move in route.moves.items():
-        if move.after and (parent := parent_of(path)):
-            will_be = route.moves[parent].after if parent in route.moves else ledger.entry(parent)
-            if kind_of(will_be) != FOLDER:
-                route.conflicts.append(parent)
+    for parent in {parent_of(path) for path, move in route.moves.items() if move.after} - {""}:
+        will_be = route.moves[parent].after if parent in route.moves else ledger.entry(parent)
+        if kind_of(will_be) != FOLDER:
+            route.conflicts.append(parent)
     return route
 
 

@@ -3,11 +3,21 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from realm.history import codes
-from realm.history.entries import FILE, LEFT_OUT, LINK, UNREADABLE, Change, Entry, Seen, kind_of
+from realm.history.entries import (
+    FILE,
+    LEFT_OUT,
+    LINK,
+    UNREADABLE,
+    Change,
+    Entry,
+    Seen,
+    Written,
+    kind_of,
+)
 from realm.history.ledger import Cause, Ledger
 from realm.history.objects import CHUNK, Damaged, Reader, Writer
 from realm.history.survey import Plan
@@ -38,7 +48,9 @@ class Seal:
         self._strict = strict
         self._watched = watched
 
-    def run(self, plan: Plan, cause: Cause, store: Path) -> tuple[int | None, dict[str, Change]]:
+    def run(
+        self, plan: Plan, cause: Cause, store: Path, written: Mapping[str, Written]
+    ) -> tuple[int | None, dict[str, Change]]:
         found: dict[str, Found | None] = {}
         with Writer(self._ledger.db, store) as writer:
             for path, planned in plan.paths.items():
@@ -46,6 +58,8 @@ class Seal:
                     found[path] = None
                 elif planned.kind not in (FILE, LINK):
                     found[path] = Entry(planned.kind, planned.mode), planned.stamp()
+                elif (ours := written.get(path)) and ours.is_still(planned):
+                    found[path] = ours.entry, planned.stamp()
                 elif read := self._read(writer, path, planned):
                     found[path] = read
                 elif self._strict:

@@ -7,7 +7,7 @@ from typing import Any
 
 from realm.history import codes, patch, restore, route
 from realm.history.database import transaction
-from realm.history.entries import FOLDER, Change, Entry, kind_of
+from realm.history.entries import FOLDER, Change, Entry, Written, kind_of
 from realm.history.ledger import Cause
 from realm.history.objects import Damaged, Reader, digest_of
 from realm.history.recorder import Recorder
@@ -20,6 +20,8 @@ from realm.workspace.watcher import Hints
 
 # While files are being written, the moves are kept as the changes of this checkpoint number.
 _JOURNAL = -1
+# So much of what is checked before the writing need not be unpacked again for it.
+_KEPT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Travel:
         self._ledger = recorder.ledger
         self._present = present
         self._intent = recorder.folder / "restoring.json"
+        self._objects = Reader(self._ledger.db, _KEPT_BYTES)
+        self._written: dict[str, Written] = {}
 
     def undo(
         self,
@@ -60,7 +64,7 @@ class Travel:
         if before:
             fix += f", or give up the later edits with `realm restore {before['id']} PATH…`"
         route.require_clear(way, f"undo step {step['id']}", fix)
-        rest = route.back_from(self._ledger, step, []).moves.keys() - way.moves.keys()
+        rest = only and route.back_from(self._ledger, step, []).moves.keys() - way.moves.keys()
         intent = Intent(Cause("undo", f"undo {step['id']}"), step["id"], list(only) if rest else [])
         return self._go(way, intent, dry_run, expect) | {"step": step}
 
@@ -130,11 +134,13 @@ class Travel:
 
     def _verify(self, moves: dict[str, Change]) -> None:
         """Both ends: what will be written, and the copy of what that replaces."""
-        objects = Reader(self._ledger.db)
+        objects, whole = self._objects, set[bytes]()
         for path, move in moves.items():
             try:
-                for entry in filter(None, move):
-                    for _ in objects.chunks(entry):
+                for digest in (part for entry in move if entry for part in objects.parts(entry)):
+                    if digest not in whole:
+                        objects.get(digest)
+                        whole.add(digest)
                         self._recorder.advance()
             except Damaged:
                 what = f"a copy of {path} does not match its hash, so nothing was written"
@@ -159,13 +165,13 @@ class Travel:
     def _apply(self, moves: dict[str, Change], intent: Intent) -> dict[str, OSError]:
         self._recorder.interrupted = True
         with Tree(self._recorder.workspace) as tree:
-            return restore.apply(tree, Reader(self._ledger.db), moves, intent.temporary)
+            return restore.apply(tree, self._objects, moves, intent.temporary, self._written)
 
     def _conclude(
         self, paths: Iterable[str], intent: Intent, failed: dict[str, OSError]
     ) -> dict[str, Any]:
         self._recorder.watcher.give(Hints(paths=set(paths)))
-        made = self._recorder.capture(intent.cause)
+        made = self._recorder.capture(intent.cause, written=self._written)
         with transaction(self._ledger.db):
             if intent.undoes and not failed and intent.only:
                 self._ledger.mark_partly_undone(intent.undoes, intent.only)
@@ -184,7 +190,7 @@ class Travel:
             with Tree(self._recorder.workspace) as tree:
                 restore.remove_temporaries(tree, journal, intent.temporary)
             edits = self._recorder.capture(Cause(), scan=True, reread=journal)
-            now = {path: self._ledger.entry(path) for path in journal}
+            now = self._ledger.entries(journal)
             ours = {path for path, move in journal.items() if _is_on_its_way(now[path], move)}
             left = {p: Change(now[p], journal[p].after) for p in ours if now[p] != journal[p].after}
             left = self._with_locked_parents(left)

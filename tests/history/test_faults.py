@@ -85,7 +85,7 @@ def stop_at_b(monkeypatch, failure):
     def failing(folder, name, *rest):
         if name == "b":
             raise failure
-        write(folder, name, *rest)
+        return write(folder, name, *rest)
 
     monkeypatch.setattr(restore, "_write", failing)
 
@@ -161,3 +161,21 @@ def test_nothing_outside_is_read_or_written_while_a_folder_is_swapped_for_a_syml
         "SELECT count(*) FROM objects WHERE digest = ?", (digest_of(b"outside\n"),)
     ).fetchone()
     assert stored == 0
+
+
+def test_an_edit_that_lands_just_after_a_file_is_restored_is_not_missed(project, monkeypatch):
+    project.edit("echo old | tee a b")
+    project.step("echo new | tee a b")
+    write = restore._write
+
+    def edited(folder, name, *rest):
+        if name == "b":
+            project.edit("touch -r a ../time; echo own >a; touch -r ../time a")
+        return write(folder, name, *rest)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(restore, "_write", edited)
+        saved = project.undo()["id"]
+    project.step("rm a")
+    project.restore(saved)
+    assert project.edit("cat a b") == "own\nold\n"
