@@ -3,7 +3,6 @@
 import os
 import statistics
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,8 +11,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from scaffolding import put
-from timing import medians, report
-from user import User, memory_mb
+from timing import medians, newcomer, report
+from user import memory_mb
 
 
 def tree_mb(pid):
@@ -72,17 +71,8 @@ def in_a_row(user, box, daemon):
     assert box.audit_verify()["ok"]
 
 
-def main():
+if __name__ == "__main__":
     for measure in (sessions, at_once, in_a_row):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as folder:
-                user = User(Path(folder))
-                try:
-                    with user.connect() as box:
-                        measure(user, box, box.up()["daemon_pid"])
-                finally:
-                    user.leave()
-
-
-if __name__ == "__main__":
-    main()
+            with newcomer() as user, user.connect() as box:
+                measure(user, box, box.up()["daemon_pid"])

@@ -12,8 +12,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from scaffolding import put
-from timing import medians, report
-from user import PROGRAM, User, memory_mb
+from timing import medians, newcomer, report
+from user import PROGRAM, memory_mb
 
 FRESH_BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true".split()
 GIGABYTE = ["head", "-c", "1000000000", "/dev/zero"]
@@ -169,17 +169,8 @@ class Bench:
         )
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        user = User(Path(folder))
-        bench = Bench(user)
-        try:
-            for name in sys.argv[1:] or ("warm", "starts", "policy", "throughput", "files", "idle"):
-                getattr(bench, name)()
-        finally:
-            bench.box.close()
-            user.leave()
-
-
 if __name__ == "__main__":
-    main()
+    with newcomer() as user:
+        bench = Bench(user)
+        for name in sys.argv[1:] or ("warm", "starts", "policy", "throughput", "files", "idle"):
+            getattr(bench, name)()
