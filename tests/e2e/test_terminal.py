@@ -1,6 +1,7 @@
 """Commands on a real terminal, typed into a real shell."""
 
 import termios
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -15,6 +16,12 @@ class Screen(pexpect.spawn):
 
     def in_line_mode(self):
         return bool(termios.tcgetattr(self.child_fd)[3] & termios.ICANON)
+
+
+def has_the_terminal(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    group, foreground = fields[2], fields[5]
+    return group == foreground
 
 
 @pytest.fixture
@@ -42,8 +49,12 @@ def test_bash_inside_has_job_control_resizes_and_survives_ctrl_c(user, shell):
     shell.sendcontrol("z")
     shell.expect("Stopped")
     shell.type("bg; jobs", "Running")
-    shell.type("fg", f"{nap}\r\n")
-    eventually(lambda: shell.sendintr() or not nap.pids)
+    shell.sendline("fg")
+    eventually(lambda: has_the_terminal(*nap.pids))
+    shell.sendintr()
+    # bash discards what it has read of a line when it handles an interrupt.
+    shell.expect(r"\^C(?s:.*)\$ ")
+    assert not nap.pids
     shell.type("echo still-$((6*7))", "still-42")
     shell.type("exit 5", "host> ")
     shell.type("echo status=$?", "status=5")
