@@ -11,13 +11,25 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    Protocol,
+    TypeVar,
+    runtime_checkable,
+)
 
-import trio
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from realm.kernel.errors import Code as Code
 from realm.kernel.errors import RealmError as RealmError
+
+if TYPE_CHECKING:
+    import trio
 
 
 class Model(BaseModel):
@@ -142,6 +154,8 @@ class Process(ABC):
 #: `protect-paths`: keeps `SandboxSpec.protected` read-only, and its sandboxes are `Coverable`.
 #: `terminal`: honours `Command.terminal`.
 Capability = Literal["host-tools", "protect-paths", "terminal"]
+#: Whether a write is refused while the session is not active, or goes ahead with a warning.
+Mode = Literal["fail-closed", "advisory"]
 
 
 @dataclass(frozen=True)
@@ -297,7 +311,7 @@ class Runtime(Plugin):
         return Needs()
 
     @abstractmethod
-    async def start(self, sandbox: Sandbox, tasks: trio.Nursery) -> None:
+    async def start(self, sandbox: Sandbox, tasks: "trio.Nursery") -> None:
         """Return once ready. A task in `tasks` that raises counts as a crash."""
 
     @abstractmethod
@@ -334,7 +348,7 @@ class Bridge(Plugin):
         """Send all events to `listener`. Called before `connect`."""
 
     @abstractmethod
-    async def connect(self, deadline: float, tasks: trio.Nursery) -> None:
+    async def connect(self, deadline: float, tasks: "trio.Nursery") -> None:
         """Retry until the first handshake or `deadline`, then keep watch from `tasks`."""
 
     @abstractmethod

@@ -6,8 +6,8 @@ from typing import Literal
 from realm.kernel import errors
 from realm.kernel.errors import Code
 from realm.kernel.states import State
+from realm.ports import Mode
 
-Mode = Literal["fail-closed", "advisory"]
 Mutation = Literal["command", "write"]
 
 

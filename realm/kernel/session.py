@@ -7,12 +7,12 @@ import trio
 
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import coded
-from realm.kernel.gate import Mode, Mutation, gate
+from realm.kernel.gate import Mutation, gate
 from realm.kernel.health import Health
 from realm.kernel.stack import Blueprint, Stack
 from realm.kernel.states import Machine, State
 from realm.kernel.store import Store, new_session_id
-from realm.ports import Bridge, Command, Process
+from realm.ports import Bridge, Command, Mode, Process
 
 log = logging.getLogger(__name__)
 

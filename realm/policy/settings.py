@@ -15,10 +15,9 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationError
 from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.kernel.gate import Mode
 from realm.policy import hosts
 from realm.policy.witness import Witness
-from realm.ports import Capability, Model
+from realm.ports import Capability, Mode, Model
 
 M = TypeVar("M", bound=Model)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
