@@ -1,6 +1,7 @@
 """Times history beside a shadow git repository and restic. docs/performance.md has the method."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -23,9 +24,23 @@ class Bench:
     def __init__(self, user):
         self.user, self.box = user, user.connect()
         self.git_env = user.env | {"GIT_DIR": f"{user.folder}/shadow", "GIT_WORK_TREE": "."}
-        self.git("git init -q; git config user.name a; git config user.email a@example.com")
-        self.git("git config gc.auto 0")
+        self.new_shadow()
+        self.new_restic()
+
+    def new_store(self):
+        self.box.down(all=True)
+        shutil.rmtree(self.user.state)
+        self.box.reap()
+        os.sync()
+
+    def new_shadow(self):
+        self.git('rm -rf "$GIT_DIR"; git init -q; git config gc.auto 0')
+        self.git("git config user.name a; git config user.email a@example.com; sync")
+
+    def new_restic(self):
+        shutil.rmtree(self.user.folder / "restic", ignore_errors=True)
         self.restic("init")
+        os.sync()
 
     def restic(self, line="backup .", cwd=None):
         argv = ["restic", "--quiet", "--no-cache", "--repo", self.user.folder / "restic"]
@@ -39,7 +54,19 @@ class Bench:
     def first(self):
         count, size = real_tree(self.user.project)
         report("the tree", f"{count:,} files, {size >> 20} MB")
-        os.sync()
+        self.box.reap()
+        ours, git, restic = medians(
+            3,
+            realm=(self.new_store, self.box.checkpoint),
+            git=(self.new_shadow, self.git),
+            restic=(self.new_restic, self.restic),
+        )
+        ratio("first checkpoint; git", ours, git, 3)
+        ratio("first checkpoint; restic", ours, restic, 1.5)
+        report("the store", f"{self.box.status()['history_bytes'] >> 20} MB")
+
+    def neighbour(self):
+        self.new_store()
         (other := self.user.home / "other").mkdir()
         waits, done = [], threading.Event()
         with self.user.connect(other) as neighbour:
@@ -50,15 +77,12 @@ class Bench:
                     waits.extend(medians(1, run=lambda: neighbour.run(["true"])))
 
             (thread := threading.Thread(target=bystander)).start()
-            (ours,) = medians(1, realm=self.box.checkpoint)
+            self.box.checkpoint()
             done.set()
             thread.join()
-        ratio("first checkpoint; git", ours, *medians(1, git=self.git), 3)
-        ratio("first checkpoint; restic", ours, *medians(1, restic=self.restic), 1.5)
         waits.sort()
         figure = f"{waits[len(waits) // 2]:.1f} ms, at worst {waits[-1]:.0f} ms"
         report("another workspace's command meanwhile", figure)
-        report("the store", f"{self.box.status()['history_bytes'] >> 20} MB")
 
     def ten_files(self, what="10 changed files; git"):
         files = sorted((self.user.project / "include").glob("*.h"))[:10]
@@ -140,6 +164,6 @@ class Bench:
 if __name__ == "__main__":
     with newcomer() as user:
         bench = Bench(user)
-        every = "first ten_files undo restart idle_command ten_times large_file".split()
+        every = "first neighbour ten_files undo restart idle_command ten_times large_file".split()
         for name in sys.argv[1:] or every:
             getattr(bench, name)()
