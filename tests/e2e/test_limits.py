@@ -62,8 +62,8 @@ def test_what_an_offender_left_behind_is_ended_too(limited):
 
 
 def test_filling_tmp_leaves_room_to_clean_up(limited):
-    assert b"No space left" in limited.sh("head -c 300M /dev/zero >/tmp/x").stderr
-    limited.out("rm /tmp/x")
+    assert b"No space left" in limited.sh("head -c 300M /dev/zero >/tmp/filler").stderr
+    limited.out("rm /tmp/filler")
 
 
 def test_the_cpu_limit_reaches_the_kernel_and_no_cgroup_is_left(limited):

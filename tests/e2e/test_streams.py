@@ -122,8 +122,9 @@ def test_a_signal_reaches_the_command(user, name):
 
 def test_stopping_the_client_stops_the_command(user):
     nap = Nap()
-    running = user.start("run", "--", "sleep", nap.seconds, process_group=0)
-    (pid,) = eventually(lambda: set(nap.pids) - {running.pid})
+    # Through sh, so that the client and its forks do not look like the sleep.
+    running = user.start("run", "--", "sh", "-c", f"exec {nap}", process_group=0)
+    (pid,) = eventually(lambda: nap.pids)
 
     def state():
         with open(f"/proc/{pid}/stat") as file:
