@@ -124,8 +124,9 @@ class CommandConformance(_Base):
         detaches = not runtime or runtime.plugin.ends_detached
         tree = f"setsid {child} & sleep 99" if detaches else f"{child}; true"
         async with rig.running(), rig.started("sh", "-c", _heart("spared")):
+            await eventually(hearts[0].exists)
             async with rig.started("sh", "-c", tree):
-                await eventually(lambda: all(file.exists() for file in hearts))
+                await eventually(hearts[1].exists)
             assert [await _beats(file) for file in hearts] == [True, False]
 
 
