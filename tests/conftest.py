@@ -1,5 +1,17 @@
 import signal
 
+from hypothesis import HealthCheck, settings
+
+# The same examples in each run, and no failure for a busy machine.
+settings.register_profile(
+    "steady",
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("steady")
+
 # A shell starts its background jobs with these ignored, and the tests send them.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from history.project import Project
-from hypothesis import HealthCheck, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
@@ -145,10 +145,5 @@ class History(RuleBasedStateMachine):
 
 TestHistory = History.TestCase
 TestHistory.settings = settings(
-    max_examples=int(os.environ.get("REALM_EXAMPLES", 60)),
-    stateful_step_count=25,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
+    max_examples=int(os.environ.get("REALM_EXAMPLES", 60)), stateful_step_count=25
 )

@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from realm.history.ledger import Cause
@@ -18,7 +18,6 @@ VALUES = st.recursive(
 KEYS = ["base", "full", "only", "paths", "paths.a", "paths.a.kind", "paths.a.size", "paths.../b"]
 
 
-@settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(st.sampled_from(KEYS), VALUES)
 def test_a_damaged_plan_is_refused_or_seals_what_is_really_there(project, key, value):
     project.edit("echo >>a")

@@ -47,14 +47,14 @@ def by_realm(data):
     }
 
 
-@settings(deadline=None, max_examples=300, derandomize=True, database=None)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=10))
 def test_it_is_read_as_git_reads_it(pieces):
     data = ("[s]\nk=" + "".join(pieces) + "\n").encode()
     assert by_realm(data) == by_git(data)
 
 
-@settings(deadline=None, max_examples=150, derandomize=True, database=None)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 def test_no_value_can_break_out_of_its_line(value):
     data = git_config.edit(b"\xef\xbb\xbf[s] k = 1 # note", {("a", 'x"]', "k"): [value]})
