@@ -13,7 +13,7 @@ from pathlib import Path
 
 from history.project import snapshot
 from scaffolding import eventually, put
-from user import Nap
+from user import Nap, processes
 
 ROUNDS = int(os.environ.get("REALM_FAULT_ROUNDS", "12"))
 SEED = int(os.environ.get("REALM_FAULT_SEED", "0"))
@@ -114,7 +114,7 @@ class Faults:
             self.restore(box, self.random.choice(list(self.saved)), when)
             box.down()
             assert not box.reap()["failures"], when
-        eventually(lambda: not self.guests())
+        eventually(lambda: not self.guests() and not processes(f"{user.state}/runtime/"))
         assert os.listdir(user.state / "sessions") == [], when
 
     def restore(self, box, checkpoint, when):

@@ -20,9 +20,9 @@ from realm.ports import (
     SandboxDriver,
     SandboxSpec,
 )
-from realm_libpod import client, probe
+from realm_libpod import client, probe, strays
 from realm_libpod.hardening import CPU_PERIOD, Limits
-from realm_libpod.launch import Container, Launch
+from realm_libpod.launch import LOG, Container, Launch
 from realm_libpod.probe import Service
 
 _SESSION = "io.realm.session"
@@ -115,5 +115,7 @@ class LibpodDriver(SandboxDriver):
         if self._folder.exists():
             # By label and not by name, so that nothing of anyone else's is ever touched.
             for one in await self.client.list(self._labels | {_SESSION: session}):
+                if one.get("State") in strays.UNSTARTED:
+                    strays.end(self._folder_of(session) / LOG)
                 await self.client.remove(one["Id"])
         shutil.rmtree(self._folder_of(session), ignore_errors=True)

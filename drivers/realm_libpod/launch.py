@@ -24,6 +24,7 @@ PODMAN_IMAGE_UNUSABLE = Code("PODMAN_IMAGE_UNUSABLE")
 PODMAN_NOT_HARDENED = Code("PODMAN_NOT_HARDENED")
 PODMAN_PATH_UNSUPPORTED = Code("PODMAN_PATH_UNSUPPORTED")
 
+LOG = "log"
 _CONTROL = f"{inside.ROOT}/control"
 # The container's root sets it up and then has no process. On the host it is nobody at all.
 _UNUSED_HOST_ID = 2_147_000_000
@@ -156,7 +157,7 @@ class Launch:
             "systemd": "false",
             "stop_timeout": 0,
             "healthconfig": {"Test": ["NONE"]},
-            "log_configuration": {"driver": "k8s-file", "path": f"{self._folder}/log"},
+            "log_configuration": {"driver": "k8s-file", "path": str(self._folder / LOG)},
             "use_image_resolve_conf": True,
             # With the host's tools, Realm's own files stand in for these.
             "use_image_hosts": not profile.image,
@@ -212,7 +213,7 @@ class Launch:
         return container
 
     def _guest_failed(self, image: str | None) -> RealmError:
-        log = self._folder / "log"
+        log = self._folder / LOG
         lines = log.read_text(errors="replace").splitlines() if os.access(log, os.R_OK) else []
         # Each line of the log starts with a time, a stream and a flag.
         said = lines[-1].split(" ", 3)[-1][:300] if lines else "it exited"

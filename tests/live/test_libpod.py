@@ -4,14 +4,15 @@ import json
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 
 import pytest
 import servers
 from faults import ROUNDS, Faults
-from live.tools import PATH
+from live.tools import PATH, TOOLS
 from scaffolding import eventually, put, script
-from user import Nap, refused
+from user import Nap, processes, refused
 
 from realm.kernel.errors import RealmError
 from realm.testing.conformance import SandboxConformance
@@ -178,6 +179,29 @@ def test_a_container_that_is_stopped_from_outside_is_replaced(user, podman):
     podman("kill", f"realm-{user.json('up')['session']}")
     assert user.out("echo fine") == "fine"
     assert podman.containers() == [f"realm-{user.json('status')['session']}"]
+
+
+def test_a_container_that_podman_lost_while_starting_it_is_ended(user, podman):
+    # This runc freezes Podman's service after making a container, before Podman can note that.
+    runc, frozen = TOOLS / "conda/bin/runc", user.folder / "frozen"
+    freeze = f'case "$*" in *" create "*) kill -STOP $(cat {frozen}.pid); touch {frozen};; esac'
+    script(user.folder / "bin/runc", f'{runc} "$@" || exit\n{freeze}')
+    podman.stop()
+    podman.start("--runtime", user.folder / "bin/runc")
+    put(user.folder / "frozen.pid", str(podman.service.pid))
+    try:
+        starting = user.start("up")
+        eventually(frozen.exists)
+        # For the container's monitor to report to the frozen service.
+        time.sleep(1)
+    finally:
+        podman.kill()
+        monitors = processes(f"k8s-file:{user.state}")
+        podman.start()
+    assert monitors
+    starting.wait()
+    user.realm("down")
+    eventually(lambda: not processes(f"k8s-file:{user.state}"))
 
 
 @pytest.mark.timeout(120 + 30 * ROUNDS)

@@ -43,25 +43,25 @@ class Podman:
         self.argv = ["podman", "--runtime", "runc", "--cgroup-manager", "cgroupfs"]
         places = ("root", "runroot", "tmpdir", "network-config-dir")
         self.argv += ["--network-backend=netavark", *(f"--{one}={folder}/{one}" for one in places)]
-        self._service = None
+        self.service = None
 
     def __call__(self, *args):
         return subprocess.check_output([*self.argv, *args], env=self.env, text=True).strip()
 
-    def start(self):
-        argv = [*self.argv, "system", "service", "--time", "0", f"unix://{self.socket}"]
-        self._service = subprocess.Popen(argv, env=self.env, start_new_session=True)
-        eventually(lambda: os.path.exists(self.socket) or self._service.poll() is not None, 60)
-        assert self._service.poll() is None
+    def start(self, *options):
+        argv = [*self.argv, *options, "system", "service", "--time", "0", f"unix://{self.socket}"]
+        self.service = subprocess.Popen(argv, env=self.env, start_new_session=True)
+        eventually(lambda: os.path.exists(self.socket) or self.service.poll() is not None, 60)
+        assert self.service.poll() is None
 
     def stop(self):
-        os.killpg(self._service.pid, signal.SIGTERM)
-        self._service.wait()
+        os.killpg(self.service.pid, signal.SIGTERM)
+        self.service.wait()
         eventually(lambda: not os.path.exists(self.socket))
 
     def kill(self):
-        self._service.kill()
-        self._service.wait()
+        self.service.kill()
+        self.service.wait()
         os.unlink(self.socket)
 
     def containers(self):
