@@ -31,7 +31,7 @@ class Folders:
         self.config_file = os.path.join(self.config, "config.toml")
         self.runtime = os.path.join(self.state, "runtime")
 
-    def kept_for(self, workspace: str) -> str:
+    def state_of(self, workspace: str) -> str:
         """Where Realm keeps what lasts for one workspace."""
         import hashlib
 

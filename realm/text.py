@@ -7,7 +7,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else _escaped(char) for char in text)
 
 
-def some(names: list[str], most: int = 5, *, of: int = 0) -> str:
+def abbreviate(names: list[str], most: int = 5, *, of: int = 0) -> str:
     """The first few, and how many more there are. `of` is their number, if not all are given."""
     more = max(of, len(names)) - most
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

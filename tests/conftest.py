@@ -1,6 +1,9 @@
 import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from realm.folders import Folders
 
 # The same examples in each run, and no failure for a busy machine.
 settings.register_profile(
@@ -16,3 +19,20 @@ settings.load_profile("steady")
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def folders(home):
+    return Folders({"HOME": str(home)})
+
+
+@pytest.fixture
+def workspace(home):
+    (home / "code/project").mkdir(parents=True)
+    return home / "code/project"

@@ -11,7 +11,7 @@ from realm.cli import options
 from realm.kernel.errors import POLICY_DENIED, RealmError
 
 if TYPE_CHECKING:
-    from realm_hosts.installer import Change
+    from realm_hosts.installer import FileEdit
 
 _host = click.argument(
     "host", type=click.Choice(["claude-code", "codex", "gemini", "opencode", "cursor", "omp"])
@@ -23,7 +23,7 @@ _WHY_WRAPPER = (
 )
 
 
-def _lines(change: "Change", dry_run: bool) -> Iterator[str]:
+def _lines(change: "FileEdit", dry_run: bool) -> Iterator[str]:
     if change.before == change.after:
         yield f"unchanged: {change.path}"
         return

@@ -16,7 +16,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Change:
+class FileEdit:
     path: Path
     #: None is no file.
     before: bytes | None
@@ -48,14 +48,14 @@ class Change:
             self.receipt_file.unlink(missing_ok=True)
 
 
-def plan(path: Path, edits_for: Edits, receipts: Path, *, remove: bool) -> Change:
+def plan(path: Path, edits_for: Edits, receipts: Path, *, remove: bool) -> FileEdit:
     if os.path.lexists(path) and not (path.is_file() and os.access(path, os.R_OK | os.W_OK)):
         raise RealmError(SCHEMA_INVALID, f"{path} is not a file that you can change", "replace it")
     before = path.read_bytes() if path.exists() else None
     receipt_file = receipts / f"{atomic.digest(bytes(path))[:16]}.json"
     receipt = json.loads(receipt_file.read_bytes()) if receipt_file.exists() else None
     if remove:
-        return Change(
+        return FileEdit(
             path, before, _without_realm(path, before, receipt, edits_for({})), receipt_file, None
         )
     try:
@@ -75,7 +75,7 @@ def plan(path: Path, edits_for: Edits, receipts: Path, *, remove: bool) -> Chang
     original = None if clean is None else base64.b64encode(clean).decode()
     written = atomic.digest(after or b"")
     fields = {"format": FORMAT, "undos": undos, "original": original, "written": written}
-    return Change(path, before, after, receipt_file, fields)
+    return FileEdit(path, before, after, receipt_file, fields)
 
 
 def _without_realm(

@@ -19,7 +19,7 @@ INSTRUCTIONS = (
     "except for listed hosts. Only the user can change that: when a result names a `realm allow` "
     "line, ask the user to run it, and do not look for a way round."
 )
-Result = dict[str, Any]
+Answer = dict[str, Any]
 Path = Annotated[str, Field(description="Relative to the project's top, or absolute.")]
 Hash = Annotated[
     str | None,
@@ -29,7 +29,7 @@ Hash = Annotated[
 
 class Tool(NamedTuple):
     arguments: type[Model]
-    perform: Callable[[AsyncBox, Any], Awaitable[Result]]
+    perform: Callable[[AsyncBox, Any], Awaitable[Answer]]
     effect: Literal["reads", "adds", "destroys"]
     description: str
     open_world: bool = False
@@ -88,7 +88,7 @@ class Checkpoint(Model):
     label: str | None = None
 
 
-class Log(Model):
+class LogArguments(Model):
     limit: int = Field(20, ge=1, le=200)
 
 
@@ -110,7 +110,7 @@ def _ends(text: str, most: int = MAX_TEXT) -> str:
     return text[:half] + gap + text[len(text) - half :]
 
 
-async def _exec(box: AsyncBox, given: Exec) -> Result:
+async def _exec(box: AsyncBox, given: Exec) -> Answer:
     argv = given.argv if given.argv is not None else given.command or ""
     if given.background:
         job = await box.detach(argv, cwd=given.cwd, env=given.env, timeout=given.timeout)
@@ -125,7 +125,7 @@ async def _exec(box: AsyncBox, given: Exec) -> Result:
 _ALWAYS = ("exit_code", "stdout", "stderr")
 
 
-async def _job_output(box: AsyncBox, given: JobOutput) -> Result:
+async def _job_output(box: AsyncBox, given: JobOutput) -> Answer:
     part = await box.call("logs", job=given.job, offset=given.offset)
     job = next((one for one in await box.ps(all=True) if one["id"] == given.job), {})
     output = _ends(part["data"].decode(errors="replace"))
@@ -133,7 +133,7 @@ async def _job_output(box: AsyncBox, given: JobOutput) -> Result:
     return {"output": output, "offset": part["offset"], "dropped": part["dropped"], **known}
 
 
-async def _read(box: AsyncBox, given: Read) -> Result:
+async def _read(box: AsyncBox, given: Read) -> Answer:
     found = await box.read(given.path, offset=given.offset, length=given.length)
     if 0 in found:
         reason = f"{given.path} is not text"
@@ -150,7 +150,7 @@ async def _read(box: AsyncBox, given: Read) -> Result:
     )
 
 
-async def _list(box: AsyncBox, given: List) -> Result:
+async def _list(box: AsyncBox, given: List) -> Answer:
     found = await box.ls(given.path, offset=given.offset)
     more = found["more"] + max(0, len(found["entries"]) - MAX_ENTRIES)
     entries = found["entries"][:MAX_ENTRIES]
@@ -159,7 +159,7 @@ async def _list(box: AsyncBox, given: List) -> Result:
     )
 
 
-def _short(found: Result) -> Result:
+def _short(found: Answer) -> Answer:
     """Without git's own files, and within what a model can take in."""
     rows = [row for row in found["paths"] if not row["git"]]
     share = MAX_TEXT // max(1, len(rows[:100]))
@@ -169,15 +169,15 @@ def _short(found: Result) -> Result:
     return found | {"paths": rows[:100], "more": found["more"] + len(rows[100:])}
 
 
-async def _diff(box: AsyncBox, given: Diff) -> Result:
+async def _diff(box: AsyncBox, given: Diff) -> Answer:
     return _short(await box.diff(given.id, given.paths))
 
 
-async def _undo(box: AsyncBox, given: Undo) -> Result:
+async def _undo(box: AsyncBox, given: Undo) -> Answer:
     return _short(await box.undo(given.paths, dry_run=given.dry_run, careful=True))
 
 
-async def _status(box: AsyncBox, _: Model) -> Result:
+async def _status(box: AsyncBox, _: Model) -> Answer:
     status = await box.status()
     return (
         status
@@ -186,7 +186,7 @@ async def _status(box: AsyncBox, _: Model) -> Result:
     )
 
 
-async def _log(box: AsyncBox, given: Log) -> Result:
+async def _log(box: AsyncBox, given: LogArguments) -> Answer:
     return {"checkpoints": (await box.log(limit=given.limit))["checkpoints"]}
 
 
@@ -246,7 +246,9 @@ TOOLS = {
         "adds",
         "Mark a point that the user can go back to. Every command and write is saved anyway.",
     ),
-    "log": Tool(Log, _log, "reads", "List the latest steps that changed files, newest first."),
+    "log": Tool(
+        LogArguments, _log, "reads", "List the latest steps that changed files, newest first."
+    ),
     "diff": Tool(Diff, _diff, "reads", "Show what a step changed, as a patch for each file."),
     "undo": Tool(
         Undo,

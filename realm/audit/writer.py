@@ -15,7 +15,7 @@ from realm.audit.redaction import redacted
 from realm.folders import make_private
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.policy.status import timestamp
+from realm.protocol.timestamps import timestamp
 
 log = logging.getLogger(__name__)
 

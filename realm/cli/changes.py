@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from realm.text import printable, some
+from realm.text import abbreviate, printable
 
 _SHOWN = 40
 _ACTIONS = {"added": "bring back", "changed": "revert    ", "deleted": "delete    "}
@@ -41,7 +41,7 @@ def title(checkpoint: Mapping[str, Any]) -> str:
 def left_out(paths: Mapping[str, str]) -> Iterator[str]:
     for reason in dict.fromkeys(paths.values()):
         named = sorted((path for path in paths if paths[path] == reason), key=len)
-        yield f"not covered ({reason}): {some(named, 4)}"
+        yield f"not covered ({reason}): {abbreviate(named, 4)}"
 
 
 def _name(row: Mapping[str, Any]) -> str:

@@ -72,7 +72,7 @@ def from_here(paths: Iterable[str]) -> list[str]:
 
 def context() -> "Context":
     """What a plugin would be given. This loads much that the CLI otherwise does without."""
-    from realm.policy import selection
+    from realm.settings import selection
 
     found = caller(anywhere=True)
     return selection.context(found.folders, found.env)

@@ -7,7 +7,7 @@ import click
 from realm.cli import changes, options
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
-from realm.text import some
+from realm.text import abbreviate
 
 
 def _count(number: int, one: str, many: str) -> str:
@@ -35,9 +35,9 @@ def _show_status(status: dict[str, Any]) -> None:
         ("session", status["session"]),
         ("jobs", status["jobs"]),
         *(("read-only", f"{path} (Realm's own code)") for path in status["read_only"]),
-        ("hidden", some(status["hidden"], 10, of=status["hidden_count"])),
+        ("hidden", abbreviate(status["hidden"], 10, of=status["hidden_count"])),
         ("", status["hidden"] and "to show one to commands: realm allow --file PATH"),
-        ("protected", some(status["protected"], 10)),
+        ("protected", abbreviate(status["protected"], 10)),
         ("allowed", ", ".join(status["allowed"]) or "no hosts"),
         *(
             ("forwarded", "localhost:{host_port} to port {port}".format(**one))

@@ -261,7 +261,7 @@ class Box:
     def _audit_folder(self) -> Path:
         from realm.audit import chain
 
-        return Path(self._caller.folders.kept_for(self.workspace), chain.FOLDER)
+        return Path(self._caller.folders.state_of(self.workspace), chain.FOLDER)
 
     def checkpoint(self, label: str | None = None) -> dict[str, Any]:
         return self.call("checkpoint", label=label)
@@ -341,7 +341,7 @@ class Box:
         """Describe the session. This starts neither it nor the daemon."""
         if found := self._call_if_running("status"):
             return found
-        from realm.policy import status
+        from realm.sandbox import status
 
         return status.without_session(self.workspace, self._caller.folders)
 

@@ -10,7 +10,7 @@ from realm.client import dial
 from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.policy import workspaces
+from realm.workspace import location
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Caller:
         #: Hears how far a long checkpoint has come, and with (0, 0) that it is over.
         self.on_progress: Callable[[int, int], object] = lambda done, total: None
         self.on_notice: Callable[[str], object] = lambda text: None
-        self.workspace = workspaces.locate(path, self.folders)
+        self.workspace = location.locate(path, self.folders)
         package = os.path.dirname(folders.__file__)
         code = (sys.prefix, sys.base_prefix, sys.executable, package)
         found_from = self.folder() if path is None else self.workspace

@@ -10,8 +10,8 @@ from realm.client.extensions import COMMANDS
 from realm.kernel import plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.registry import Group
-from realm.policy import selection, settings
 from realm.ports import Context, Finding, Plugin
+from realm.settings import loading, selection
 
 CHECK_SECONDS = 15
 
@@ -24,17 +24,17 @@ class _Examination:
         self.state_folder = Path(caller.folders.state)
 
     def settings_files(self) -> list[Path]:
-        selection.select(loaded := settings.for_workspace(*self._place))
-        user, project, own = settings.files(*self._place)
+        selection.select(loaded := loading.for_workspace(*self._place))
+        user, project, own = loading.files(*self._place)
         applied = [user, own] if loaded.untrusted else [user, project, own]
         return [path for path in applied if path.exists()]
 
     def selected(self, name: str) -> Plugin | None:
         try:
-            chosen = selection.select(settings.for_workspace(*self._place))
+            chosen = selection.select(loading.for_workspace(*self._place))
         except RealmError:
             # The settings check reports that. The other checks go by the defaults meanwhile.
-            chosen = selection.select(settings.load({}))
+            chosen = selection.select(loading.load({}))
         for choice in chosen.choices():
             if choice.name == name:
                 return choice.make(self._caller.folders, self._caller.env)

@@ -7,12 +7,12 @@ from realm.client.connection import Caller
 from realm.kernel import plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.registry import package_of
-from realm.policy import selection, settings
 from realm.ports import Operation
+from realm.settings import loading, selection
 
 
 def drivers(caller: Caller) -> dict[str, Any]:
-    chosen = settings.for_workspace(caller.folders, caller.workspace).settings
+    chosen = loading.for_workspace(caller.folders, caller.workspace).settings
     rows = []
     for kind, group in selection.GROUPS.items():
         for point in group.points():
@@ -34,7 +34,7 @@ def drivers(caller: Caller) -> dict[str, Any]:
 
 def operations(caller: Caller) -> dict[str, Operation[Any]]:
     """Those that are for a model. One named `NAME.…` goes with the driver of that name."""
-    chosen = settings.for_workspace(caller.folders, caller.workspace).settings
+    chosen = loading.for_workspace(caller.folders, caller.workspace).settings
     installed = {name for group in selection.GROUPS.values() for name in group.names()}
     unused = installed - {chosen.driver, chosen.runtime, chosen.bridge}
     found = {}
@@ -47,8 +47,8 @@ def operations(caller: Caller) -> dict[str, Operation[Any]]:
 
 
 def config(caller: Caller) -> dict[str, Any]:
-    files = settings.files(caller.folders, caller.workspace)
-    loaded = settings.for_workspace(caller.folders, caller.workspace)
+    files = loading.files(caller.folders, caller.workspace)
+    loaded = loading.for_workspace(caller.folders, caller.workspace)
     values = loaded.settings.model_dump(mode="json")
     values["limits"] |= loaded.settings.limits.with_defaults()
     values["drivers"] = {
@@ -59,7 +59,7 @@ def config(caller: Caller) -> dict[str, Any]:
     return {
         "settings": [
             {"key": ".".join(key), "value": value, "origin": str(loaded.origin(*key) or "default")}
-            for key, value in settings.leaves(values)
+            for key, value in loading.leaves(values)
             if value != {}
         ],
         "files": list(map(str, files)),

@@ -4,14 +4,14 @@ import logging
 import os
 
 from realm import wire
-from realm.async_wire import AsyncChannel
-from realm.daemon import operations
-from realm.daemon.call import Call, close_all
-from realm.daemon.caller import Caller
+from realm.daemon.client import Client
 from realm.daemon.hangups import Hangups
 from realm.daemon.state import Daemon
 from realm.kernel import errors
-from realm.kernel.failures import coded
+from realm.kernel.failures import to_realm_error
+from realm.operations import pipeline
+from realm.operations.call import Call, close_all
+from realm.protocol.async_wire import AsyncChannel
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ async def serve(daemon: Daemon, channel: AsyncChannel, hangups: Hangups) -> None
     try:
         with hangups.until_gone(channel.socket.fileno()):
             if await _greet(daemon, channel):
-                await _answer(daemon, channel, Caller(**await channel.areceive()))
+                await _answer(daemon, channel, Client(**await channel.areceive()))
     except (EOFError, ConnectionError):
         return
     except Exception:
@@ -44,8 +44,8 @@ async def _greet(daemon: Daemon, channel: AsyncChannel) -> bool:
     return greeting == wire.GREETING
 
 
-async def _answer(daemon: Daemon, channel: AsyncChannel, caller: Caller) -> None:
-    with daemon.visit(caller.workspace) as place:
+async def _answer(daemon: Daemon, channel: AsyncChannel, client: Client) -> None:
+    with daemon.visit(client.workspace) as place:
         while not daemon.retiring.is_set():
             name, params = await channel.areceive()
             if name is None:
@@ -53,13 +53,11 @@ async def _answer(daemon: Daemon, channel: AsyncChannel, caller: Caller) -> None
                 close_all(channel.take_fds())
                 continue
             try:
-                result = await operations.perform(
-                    Call(daemon, channel, caller, place), name, params
-                )
+                result = await pipeline.perform(Call(daemon, channel, client, place), name, params)
                 await channel.asend(("ok", result))
             except (EOFError, BrokenPipeError):
                 raise
             except Exception as failure:
-                error = coded(failure, f"carry out {name}", errors.INTERNAL_ERROR)
+                error = to_realm_error(failure, f"carry out {name}", errors.INTERNAL_ERROR)
                 await channel.asend(("error", error.as_dict()))
             close_all(channel.take_fds())

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import trio
 
-from realm.daemon.timeline import Author
+from realm.history.service import OpenStep
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.states import Status
@@ -24,7 +24,7 @@ LOG_BYTES = 1 << 20
 Ending = Literal["exited", "killed", "timed out", "lost"]
 
 
-class Log:
+class JobOutput:
     """The last `LOG_BYTES` of a job's output."""
 
     def __init__(self) -> None:
@@ -73,13 +73,13 @@ class Job:
         self.exit_code: int | None = None
         self.process: Process | None = None
         #: Set once it runs with no caller attached.
-        self.log: Log | None = None
+        self.log: JobOutput | None = None
         #: How it ended, or is being made to.
         self.ending: Ending | None = None
         self.reason = ""
         #: The move that took the sandbox from under it.
         self.lost_to: Status | None = None
-        self.author: Author | None = None
+        self.author: OpenStep | None = None
         self.notices: list[str] = []
         #: The limits that the sandbox hit while it ran.
         self.breaches: dict[str, RealmError] = {}
@@ -185,6 +185,10 @@ class Jobs:
         with trio.move_on_after(1.5):
             for job in jobs:
                 await job.done.wait()
+
+    def hear(self, denial: RealmError) -> None:
+        for job in self.running.values():
+            job.hear(denial)
 
     def lose(self, status: Status) -> None:
         for job in self.running.values():

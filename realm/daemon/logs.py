@@ -9,7 +9,7 @@ from realm.text import printable
 MAX_BYTES = 1 << 20
 
 
-class _Log(RotatingFileHandler):
+class _RotatingFile(RotatingFileHandler):
     def format(self, record: logging.LogRecord) -> str:
         return "\n  ".join(map(printable, super().format(record)[:16384].split("\n")))
 
@@ -28,7 +28,7 @@ def log_to(path: str) -> None:
     logging.basicConfig(
         level=logging.INFO,
         format="%(asctime)s %(levelname)s %(name)s: %(message)s",
-        handlers=[_Log(path, maxBytes=MAX_BYTES, backupCount=1, encoding="utf-8")],
+        handlers=[_RotatingFile(path, maxBytes=MAX_BYTES, backupCount=1, encoding="utf-8")],
     )
     logging.captureWarnings(True)
     # It logs every request, and a bridge makes one every few seconds.

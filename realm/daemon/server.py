@@ -10,7 +10,6 @@ from contextlib import suppress
 import trio
 
 from realm import __version__, folders
-from realm.async_wire import AsyncChannel
 from realm.daemon import boot, connection
 from realm.daemon.hangups import Hangups
 from realm.daemon.logs import log_to
@@ -18,6 +17,7 @@ from realm.daemon.state import Daemon
 from realm.folders import Folders
 from realm.guest import linux
 from realm.kernel.errors import RealmError
+from realm.protocol.async_wire import AsyncChannel
 
 log = logging.getLogger(__name__)
 

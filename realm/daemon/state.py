@@ -12,12 +12,13 @@ from realm.daemon.workspace import Workspace
 from realm.folders import Folders
 from realm.kernel import atomic, errors, plugins, pruner, reaper
 from realm.kernel.errors import RealmError
-from realm.kernel.failures import coded
+from realm.kernel.failures import to_realm_error
 from realm.kernel.reaper import Reaped
 from realm.kernel.session import Session
 from realm.kernel.store import Store, Target, owner_of
-from realm.policy import selection
-from realm.policy.settings import Settings, workspace_folder
+from realm.settings import selection
+from realm.settings.model import Settings
+from realm.workspace.state import state_folder
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Daemon:
     def visit(self, path: str) -> Iterator[Workspace]:
         if path not in self._workspaces:
             session = Session(self._store, self._owner, self.tasks)
-            kept = workspace_folder(self.folders, path)
+            kept = state_folder(self.folders, path)
             atomic.discard_drafts(kept, *(kept / name for name in ("etc", "git", "history")))
             self._workspaces[path] = Workspace(path, session, kept, self.tasks)
         workspace = self._workspaces[path]
@@ -95,7 +96,7 @@ class Daemon:
         try:
             self._unreported = await self._reap([Target(driver=Settings().driver)])
         except Exception as failure:
-            log.warning("%s", coded(failure, "clean up", errors.STATE_UNUSABLE))
+            log.warning("%s", to_realm_error(failure, "clean up", errors.STATE_UNUSABLE))
         self.recovered.set()
 
     async def reap(self, always: list[Target]) -> Reaped:

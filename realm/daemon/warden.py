@@ -16,10 +16,10 @@ from realm.guard.keeper import PATIENCE_SECONDS, Keeper, Moment
 from realm.guard.masks import InGit
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.kernel.failures import bounded, coded
+from realm.kernel.failures import bounded, to_realm_error
 from realm.policy.rules import Rules
 from realm.ports import Cover, Coverable, Sandbox
-from realm.text import some
+from realm.text import abbreviate
 from realm.workspace.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ class Warden:
             try:
                 await self._update(keeper, moment, sandbox if keeper.rules.enforced else None)
             except Exception as failure:
-                raise coded(
+                raise to_realm_error(
                     failure, "protect the workspace's files", errors.INTERNAL_ERROR
                 ) from None
             finally:
@@ -184,7 +184,9 @@ class Warden:
 
     def _say_hidden(self, what: str, paths: list[str], keeper: Keeper) -> None:
         shown = sorted(map(keeper.rules.relative, paths))
-        self._notices.append(f"{some(shown)} {what}; to show it: {access.allow_line(shown[0])}")
+        self._notices.append(
+            f"{abbreviate(shown)} {what}; to show it: {access.allow_line(shown[0])}"
+        )
         self._announced.update(paths)
 
     def take_notices(self, *, failed: bool = False) -> list[str]:

@@ -13,27 +13,27 @@ import trio
 
 from realm.audit import chain, redaction
 from realm.audit.writer import Audit
-from realm.daemon.caller import Caller
+from realm.daemon.client import Client
 from realm.daemon.jobs import Jobs
 from realm.daemon.limiter import Limiter
-from realm.daemon.profiles import Profiles
-from realm.daemon.timeline import Author, Timeline
-from realm.daemon.uplink import Uplink
 from realm.daemon.warden import Warden
 from realm.guard.keeper import Keeper
 from realm.history.recorder import Progress
+from realm.history.service import History, OpenStep
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import bounded
 from realm.kernel.gate import Mutation
 from realm.kernel.session import Session
-from realm.kernel.stack import Blueprint, require
+from realm.kernel.stack import SessionPlan, require
 from realm.kernel.states import State, Status
-from realm.policy import work_trees, workspaces
-from realm.policy.profile import Profile
-from realm.policy.selection import target_of
+from realm.network.service import Network
 from realm.ports import Capability, Mount, Refreshable, Sandbox
-from realm.text import some
+from realm.sandbox.policy_cache import PolicyCache
+from realm.sandbox.resolution import ResolvedPolicy
+from realm.settings.selection import target_of
+from realm.text import abbreviate
+from realm.workspace import location, work_trees
 from realm.workspace.watcher import Watcher
 
 _KEPT_MOVES = 256
@@ -48,18 +48,18 @@ class Workspace:
         self.audit = Audit(kept / chain.FOLDER, tasks)
         watcher = Watcher(path)
         self.warden = Warden(watcher, kept, tasks, self.audit, self.sandbox, self._on_unguarded)
-        self.timeline = Timeline(watcher, kept, self.warden.is_hidden)
-        self.uplink = Uplink(self.jobs, self.audit, tasks)
+        self.timeline = History(watcher, kept, self.warden.is_hidden)
+        self.uplink = Network(self.jobs.hear, self.audit.deny, tasks)
         self.limiter: Limiter | None = None
         self._file_locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self.visitors = 0
         self.moves: deque[Status] = deque(maxlen=_KEPT_MOVES)
         self.move_count = 0
-        self._profiles = Profiles(path)
+        self._profiles = PolicyCache(path)
         # The folder and the profile that the sandbox started with, and the latest in force.
         self._folder: os.stat_result | None = None
-        self.started: Profile | None = None
-        self._in_force: Profile | None = None
+        self.started: ResolvedPolicy | None = None
+        self._in_force: ResolvedPolicy | None = None
         self._granted: frozenset[Mount] = frozenset()
         session.machine.subscribe(self._on_move)
 
@@ -87,25 +87,25 @@ class Workspace:
         return self._file_locks.setdefault(path, trio.Lock())
 
     async def admit(
-        self, caller: Caller, mutation: Mutation, progress: Progress | None = None
-    ) -> tuple[Profile, str | None]:
+        self, client: Client, mutation: Mutation, progress: Progress | None = None
+    ) -> tuple[ResolvedPolicy, str | None]:
         """Pass the gate, with the caller's policy in force. Also returns the gate's warning."""
-        current = await self.policy(caller)
+        current = await self.policy(client)
         if not current.rules.enforced:
             await self.guard(current)
-        draw = partial(self._draw, caller, current) if caller.may_start else None
-        admit = partial(self.session.admit, mutation, current.settings.mode, draw)
-        if draw and self.session.machine.state is State.UNBOUND:
+        make_plan = partial(self._make_plan, client, current) if client.may_start else None
+        admit = partial(self.session.admit, mutation, current.settings.mode, make_plan)
+        if make_plan and self.session.machine.state is State.UNBOUND:
             warning = await self._while_checkpointing(admit, current, progress)
         else:
             warning = await admit()
-        await self._enforce(current, caller)
+        await self._enforce(current, client)
         return current, warning
 
     async def _while_checkpointing(
         self,
         admit: Callable[[], Awaitable[str | None]],
-        current: Profile,
+        current: ResolvedPolicy,
         progress: Progress | None,
     ) -> str | None:
         """The first checkpoint need not wait for the sandbox. If it fails, the next says why."""
@@ -125,22 +125,22 @@ class Workspace:
                 both.cancel_scope.cancel()
         raise refusal
 
-    async def start(self, caller: Caller, progress: Progress, *, retry: bool) -> list[str]:
-        current = await self.policy(caller)
+    async def start(self, client: Client, progress: Progress, *, retry: bool) -> list[str]:
+        current = await self.policy(client)
         await self.guard(current)
-        await self.session.start(partial(self._draw, caller, current), retry=retry)
+        await self.session.start(partial(self._make_plan, client, current), retry=retry)
         if self.session.machine.state is not State.DEGRADED:
             self.session.check("command", current.settings.mode)
-        await self._enforce(current, caller)
+        await self._enforce(current, client)
         await self.guard(current)
         await self.timeline.catch_up(current.settings.history, progress)
         return self._notices(current) + self.timeline.take_notices()
 
-    async def guarded(self, caller: Caller) -> Keeper:
+    async def guarded(self, client: Client) -> Keeper:
         """The guard, up to date with the caller's policy and with the files."""
-        return await self.guard(await self.policy(caller))
+        return await self.guard(await self.policy(client))
 
-    async def guard(self, current: Profile, *, patient: bool = False) -> Keeper:
+    async def guard(self, current: ResolvedPolicy, *, patient: bool = False) -> Keeper:
         rules, started = current.rules, self.started if self.sandbox() else None
         if started and (rules.shared, rules.enforced) != (
             started.rules.shared,
@@ -153,8 +153,12 @@ class Workspace:
         return keeper
 
     async def begin(
-        self, current: Profile, argv: list[str], progress: Progress, private: Sequence[str] = ()
-    ) -> Author:
+        self,
+        current: ResolvedPolicy,
+        argv: list[str],
+        progress: Progress,
+        private: Sequence[str] = (),
+    ) -> OpenStep:
         """Guard and checkpoint before a command or a write. If this fails, it must not run."""
         await self.guard(current)
         if await self.timeline.catch_up(current.settings.history, progress):
@@ -168,7 +172,7 @@ class Workspace:
         return author
 
     async def finish(
-        self, current: Profile, author: Author, *, last: bool = True, failed: bool = False
+        self, current: ResolvedPolicy, author: OpenStep, *, last: bool = True, failed: bool = False
     ) -> list[str]:
         """Make harmless and record what `author` has done, come what may. Gives the notices."""
         notices = []
@@ -185,38 +189,40 @@ class Workspace:
             notices += await self.timeline.record(current.settings.history, author, last=last)
         return self._notices(current, failed) + notices
 
-    def _notices(self, current: Profile, failed: bool = False) -> list[str]:
+    def _notices(self, current: ResolvedPolicy, failed: bool = False) -> list[str]:
         notices = self.warden.take_notices(failed=failed)
         return [current.untrusted, *notices] if current.untrusted else notices
 
-    def _needs(self, current: Profile) -> dict[Capability, str]:
+    def _needs(self, current: ResolvedPolicy) -> dict[Capability, str]:
         risks, keeper = [], self.warden.keeper
         if keeper and not current.rules.enforced:
             for verb, paths in (("read", keeper.hiding.hidden), ("change", keeper.protected)):
                 risks += (
-                    [f"{verb} {some(list(map(keeper.rules.relative, paths)))}"] if paths else []
+                    [f"{verb} {abbreviate(list(map(keeper.rules.relative, paths)))}"]
+                    if paths
+                    else []
                 )
         return current.needs(" and ".join(risks))
 
-    async def policy(self, caller: Caller) -> Profile:
+    async def policy(self, client: Client) -> ResolvedPolicy:
         """The caller's profile, once the workspace is known to be there and the right one."""
         try:
             folder = os.stat(self.path)
         except OSError:
-            raise workspaces.missing(self.path) from None
-        if caller.found_from != self.path:
-            work_trees.check(caller.found_from, self.path, caller.folders)
+            raise location.missing(self.path) from None
+        if client.found_from != self.path:
+            work_trees.check(client.found_from, self.path, client.folders)
         if self._folder and not os.path.samestat(folder, self._folder):
             # The sandbox still holds the folder that used to be at this path.
             self._profiles.clear()
             await self.stop("the workspace was replaced")
-        return await self._profiles.get(caller.asker)
+        return await self._profiles.get(client.key)
 
-    def _draw(self, caller: Caller, current: Profile) -> Blueprint:
-        chosen, folders = current.selection, caller.folders
+    def _make_plan(self, client: Client, current: ResolvedPolicy) -> SessionPlan:
+        chosen, folders = current.selection, client.folders
         # First, since that is what marks this folder as one whose programs are not to be trusted.
         current.write_files()
-        driver = chosen.driver.make(folders, caller.env)
+        driver = chosen.driver.make(folders, client.env)
         self.warden.git_env = (
             {"PATH": driver.context.env["PATH"]} if "PATH" in current.spec.env else {}
         )
@@ -224,31 +230,31 @@ class Workspace:
         self._folder = os.stat(self.path)
         self.started = self._in_force = current
         self._granted = current.granted
-        return Blueprint(
+        return SessionPlan(
             target=target_of(chosen.driver.name, driver),
             driver=driver,
             spec=current.spec,
-            runtime=chosen.runtime.make(folders, caller.env) if chosen.runtime else None,
-            bridge=chosen.bridge.make(folders, caller.env) if chosen.bridge else None,
+            runtime=chosen.runtime.make(folders, client.env) if chosen.runtime else None,
+            bridge=chosen.bridge.make(folders, client.env) if chosen.bridge else None,
             needs=self._needs(current),
             required_limits=frozenset(current.settings.limits.given()),
             startup_timeout=current.settings.startup_timeout,
             stop_timeout=current.settings.stop_timeout,
         )
 
-    async def _enforce(self, current: Profile, caller: Caller) -> None:
+    async def _enforce(self, current: ResolvedPolicy, client: Client) -> None:
         if self.session.machine.state is not State.ACTIVE:
             return
         stack, started = self.session.stack, self.started
         assert stack and started
         if not self.limiter or self.limiter.sandbox is not stack.sandbox:
             self.limiter = Limiter(stack.sandbox, self.jobs, self.audit, self._tasks)
-        await self.uplink.use(stack.sandbox, current, caller.env)
+        await self.uplink.use(stack.sandbox, current, client.env)
         if current is self._in_force and current.rules.enforced:
             return
         if current.selection != started.selection:
             raise _restart_needed("the settings of the driver, runtime or bridge have changed")
-        require(stack.blueprint.driver, current.selection.driver.name, self._needs(current))
+        require(stack.plan.driver, current.selection.driver.name, self._needs(current))
         if current is self._in_force:
             return
         if current.settings.limits != started.settings.limits:

@@ -14,7 +14,7 @@ from realm.kernel.atomic import digest
 from realm.kernel.errors import RealmError
 from realm.policy import patterns, secrets
 from realm.policy.rules import Rules
-from realm.policy.workspaces import trace
+from realm.workspace.location import trace
 from realm.workspace.tree import parent_of
 
 MAX_HIDDEN = 50_000

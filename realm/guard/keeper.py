@@ -18,8 +18,8 @@ from realm.guard.mirrors import Mirrors
 from realm.guard.repositories import Repositories
 from realm.kernel.errors import RealmError
 from realm.policy.rules import Rules
-from realm.policy.settings import PROJECT_FILE
 from realm.ports import Cover
+from realm.settings.loading import PROJECT_FILE
 from realm.workspace.tree import ancestors
 from realm.workspace.watcher import OPENED, Hints, Watcher
 

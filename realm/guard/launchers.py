@@ -17,8 +17,8 @@ from realm.guard.memory import Memory
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy.rules import LAUNCHERS
-from realm.policy.workspaces import trace
 from realm.ports import Cover
+from realm.workspace.location import trace
 from realm.workspace.tree import ancestors, parent_of
 
 HOOKS = frozenset(

@@ -5,11 +5,12 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from realm.git import config as git_config
+from realm.git import keys as git_keys
+from realm.git.config import Values
 from realm.guard.forest import Forest
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
-from realm.policy import git_config, git_keys
-from realm.policy.git_config import Values
 from realm.policy.rules import Rules
 
 

@@ -4,14 +4,15 @@ import os
 import stat
 from contextlib import suppress
 
+from realm.git import config as git_config
+from realm.git import index as git_index
+from realm.git import keys as git_keys
+from realm.git.config import Values
 from realm.guard.census import Census
 from realm.guard.forest import GONE, opened_up
 from realm.guard.launchers import Launchers
 from realm.guard.memory import Memory
-from realm.policy import git_config, git_keys
-from realm.policy.git_config import Values
-from realm.policy.workspaces import trace
-from realm.workspace import git_index
+from realm.workspace.location import trace
 from realm.workspace.tree import parent_of
 
 _CONFIGS = ("config", "config.worktree")

@@ -5,10 +5,10 @@ import subprocess
 from contextlib import closing
 from typing import Any
 
-from realm.async_wire import AsyncChannel
 from realm.guest.launch import python_argv
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.protocol.async_wire import AsyncChannel
 from realm.wire import Channel
 
 _running: tuple[subprocess.Popen[bytes], Channel] | None = None

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import trio
 
-from realm.async_wire import AsyncChannel
 from realm.guest import protocol
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.ports import Command, Exit, Process, Sandbox, SandboxSpec
+from realm.protocol.async_wire import AsyncChannel
 from realm.wire import pack
 
 _IDLE_WORKERS = 8

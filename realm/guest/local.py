@@ -86,8 +86,10 @@ class LocalSandbox(GuestSandbox):
         missed: list[str] = []
         # Each request stays well within the size of a message.
         for start in range(0, len(covers), 2000):
-            some = [(c.kind, c.path, c.folder, c.source) for c in covers[start : start + 2000]]
-            missed += (await helper.ask("cover", some, self._namespace))[0]
+            abbreviate = [
+                (c.kind, c.path, c.folder, c.source) for c in covers[start : start + 2000]
+            ]
+            missed += (await helper.ask("cover", abbreviate, self._namespace))[0]
         return missed
 
     async def sockets(self, kinds: Sequence[tuple[int, int, int]]) -> list[socket.socket]:

@@ -14,7 +14,7 @@ from realm.history.entries import (
     is_gits,
 )
 from realm.policy import patterns
-from realm.policy.settings import HistorySettings
+from realm.settings.model import HistorySettings
 
 _CACHES = frozenset({"node_modules", "__pycache__", ".tox", ".nox"})
 #: A folder that holds one of these is a virtual environment or a cache.

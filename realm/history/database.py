@@ -81,7 +81,7 @@ def size_of(folder: Path) -> int:
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
+def map_errors(folder: Path) -> Iterator[None]:
     """Give SQLite's and the system's failures their codes."""
     try:
         yield

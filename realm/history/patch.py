@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Change, Entry, is_gits
-from realm.history.ledger import counts, verb
 from realm.history.objects import Damaged, Reader
+from realm.history.store import counts, verb
 
 MAX_PATHS = 10_000
 _MAX_FILE = 512 << 10

@@ -8,7 +8,7 @@ from pathlib import Path
 from realm.folders import make_private
 from realm.history import codes
 from realm.history.entries import Seen
-from realm.history.survey import Plan
+from realm.history.planner import CapturePlan
 from realm.kernel import atomic, errors, pruner
 from realm.kernel.errors import RealmError
 
@@ -24,7 +24,7 @@ def describe(seen: Seen | None) -> dict[str, int | str] | None:
     return seen and seen._asdict() | {"kind": seen.kind.decode()}
 
 
-def save(folder: Path, plan: Plan, only: list[str]) -> str:
+def save(folder: Path, plan: CapturePlan, only: list[str]) -> str:
     make_private(folder)
     pruner.prune(folder)
     token = secrets.token_hex(32)
@@ -34,7 +34,7 @@ def save(folder: Path, plan: Plan, only: list[str]) -> str:
     return token
 
 
-def claim(folder: Path, token: str) -> tuple[Plan, list[str]]:
+def claim(folder: Path, token: str) -> tuple[CapturePlan, list[str]]:
     """Read a plan and remove its file: whatever comes of it, a plan is good for one seal."""
     file = _file(folder, token)
     try:
@@ -43,7 +43,7 @@ def claim(folder: Path, token: str) -> tuple[Plan, list[str]]:
             path: seen and Seen(**seen | {"kind": seen["kind"].encode()})
             for path, seen in fields["paths"].items()
         }
-        return Plan(fields["base"], fields["full"], paths), [
+        return CapturePlan(fields["base"], fields["full"], paths), [
             path.rstrip("/") for path in fields["only"]
         ]
     except FileNotFoundError:

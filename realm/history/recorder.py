@@ -9,13 +9,13 @@ from pathlib import Path
 from realm.history import codes, database, entries, plans
 from realm.history.coverage import Coverage, IsHidden
 from realm.history.entries import LEFT_OUT, REASONS, TOO_LARGE, UNREADABLE, Change, Seen, Written
-from realm.history.ledger import Cause, Ledger, is_loss
-from realm.history.route import is_chosen
+from realm.history.planner import CapturePlan, Planner
+from realm.history.restore_plan import is_chosen
 from realm.history.seal import Seal
-from realm.history.survey import Plan, Survey
+from realm.history.store import Cause, CheckpointStore, is_loss
 from realm.kernel import pruner
-from realm.policy.settings import HistorySettings
-from realm.text import some
+from realm.settings.model import HistorySettings
+from realm.text import abbreviate
 from realm.workspace.tree import Tree, ancestors
 from realm.workspace.watcher import Hints, Watcher
 
@@ -34,7 +34,7 @@ class Recorder:
         self.folder = kept / FOLDER
         self._plans = kept / pruner.FOLDER
         self.coverage = Coverage(settings, is_hidden)
-        self.ledger = Ledger(database.connect(self.folder))
+        self.store = CheckpointStore(database.connect(self.folder))
         self.watcher = watcher.listen()
         self._root = os.stat(self.workspace)
         self._hints = Hints()
@@ -48,7 +48,7 @@ class Recorder:
 
     def close(self) -> None:
         self.watcher.close()
-        self.ledger.db.close()
+        self.store.db.close()
 
     def use(self, settings: HistorySettings) -> None:
         if settings != self.coverage.settings:
@@ -62,7 +62,7 @@ class Recorder:
             self.progress(self._done, self._total)
 
     @contextmanager
-    def _planned(self, more: Hints | None = None) -> Iterator[tuple[Tree, Plan]]:
+    def _planned(self, more: Hints | None = None) -> Iterator[tuple[Tree, CapturePlan]]:
         """Unless the block ends well, what the watcher said is kept for the next plan."""
         hints = self.watcher.take()
         hints.add(more or Hints())
@@ -72,8 +72,8 @@ class Recorder:
                 root = os.fstat(tree.folder(""))
                 hints.everything |= not os.path.samestat(root, self._root)
                 self._root, self._hints = root, hints
-                survey = Survey(tree, self.ledger, self.coverage, self.watcher, self.advance)
-                yield tree, survey.plan(hints)
+                planner = Planner(tree, self.store, self.coverage, self.watcher, self.advance)
+                yield tree, planner.plan(hints)
         except BaseException:
             self.watcher.give(hints)
             raise
@@ -81,14 +81,14 @@ class Recorder:
     def _seal(
         self,
         tree: Tree,
-        plan: Plan,
+        plan: CapturePlan,
         cause: Cause,
         *,
         strict: bool,
         written: Mapping[str, Written] = _NONE,
     ) -> int | None:
         self._total = sum(seen.size for seen in plan.paths.values() if seen)
-        seal = Seal(tree, self.ledger, self.advance, strict=strict, watched=not self.watcher.blind)
+        seal = Seal(tree, self.store, self.advance, strict=strict, watched=not self.watcher.blind)
         made, changes = seal.run(plan, cause, self.folder, written)
         self._note_left_out(changes, cause)
         return made
@@ -97,10 +97,12 @@ class Recorder:
         out = {p: c.after.mode for p, c in changes.items() if c.after and c.after.kind == LEFT_OUT}
         lost = [path for path, change in changes.items() if is_loss(path, change)]
         if lost and cause.kind == "command":
-            self.notices.append(f"undo cannot bring back {some(lost)}: it was not covered")
+            self.notices.append(f"undo cannot bring back {abbreviate(lost)}: it was not covered")
         for reason, fix in ((TOO_LARGE, "; name it in include under [history]"), (UNREADABLE, "")):
             if paths := [path for path, why in out.items() if why == reason]:
-                self.notices.append(f"undo does not cover {some(paths)}: {REASONS[reason]}{fix}")
+                self.notices.append(
+                    f"undo does not cover {abbreviate(paths)}: {REASONS[reason]}{fix}"
+                )
 
     def capture(
         self,
@@ -124,7 +126,7 @@ class Recorder:
             self.watcher.give(self._hints)
             return self._seal(tree, _narrowed(plan, [path]), cause, strict=False)
 
-    def plan(self, only: Sequence[str]) -> tuple[str, Plan]:
+    def plan(self, only: Sequence[str]) -> tuple[str, CapturePlan]:
         with self._planned() as (_, plan):
             self.watcher.give(self._hints)
         plan = _narrowed(plan, only)
@@ -140,19 +142,19 @@ class Recorder:
                 p for p in now.paths | saved.paths if now.paths.get(p, 0) != saved.paths.get(p, 0)
             ]
             if differing:
-                raise codes.stale(f"{some(differing)} changed since the plan")
+                raise codes.stale(f"{abbreviate(differing)} changed since the plan")
             if only:
                 self.watcher.give(self._hints)
             return self._seal(tree, now, cause, strict=True)
 
 
-def _narrowed(plan: Plan, only: Sequence[str]) -> Plan:
+def _narrowed(plan: CapturePlan, only: Sequence[str]) -> CapturePlan:
     """The part of a plan that is at, beneath or on the way to the paths in `only`."""
     above = {up for path in only for up in ancestors(path)}
     # If a folder on the way is one no longer, all that was in it goes with it.
     roots = [*only, *(up for up in above & plan.paths.keys() if not _is_folder(plan.paths[up]))]
     paths = {p: seen for p, seen in plan.paths.items() if p in above or is_chosen(p, roots)}
-    return Plan(plan.base, plan.full and not only, paths)
+    return CapturePlan(plan.base, plan.full and not only, paths)
 
 
 def _is_folder(seen: Seen | None) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from realm.history.database import compact, transaction
 from realm.history.entries import unpack
-from realm.history.ledger import Ledger
 from realm.history.objects import Damaged, Reader
-from realm.policy.settings import HistorySettings
+from realm.history.store import CheckpointStore
+from realm.settings.model import HistorySettings
 
 DAY = 86400
 
@@ -20,59 +20,59 @@ def evictable(checkpoints: Sequence[dict[str, Any]], now: float, days: float) ->
     return sorted(one["id"] for one in old if one["label"] is None)
 
 
-def used_bytes(ledger: Ledger) -> int:
+def used_bytes(store: CheckpointStore) -> int:
     names = ("page_count", "freelist_count", "page_size")
-    pages, free, size = (int(ledger.db.execute(f"PRAGMA {n}").fetchone()[0]) for n in names)
+    pages, free, size = (int(store.db.execute(f"PRAGMA {n}").fetchone()[0]) for n in names)
     return (pages - free) * size
 
 
-def collect(ledger: Ledger, settings: HistorySettings, now: float, *, always: bool) -> int:
+def collect(store: CheckpointStore, settings: HistorySettings, now: float, *, always: bool) -> int:
     """Evict by age and then down to the budget, and give the number evicted."""
-    checkpoints = list(ledger.checkpoints())
+    checkpoints = list(store.checkpoints())
     expired = evictable(checkpoints, now, settings.keep_days)
     spare = sorted(set(evictable(checkpoints, now, 1)) - set(expired))
     evicted = len(expired)
     if expired or always:
-        _evict(ledger, expired)
-    while spare and used_bytes(ledger) > settings.max_store_mb << 20:
+        _evict(store, expired)
+    while spare and used_bytes(store) > settings.max_store_mb << 20:
         share = max(1, len(spare) // 4)
-        _evict(ledger, spare[:share])
+        _evict(store, spare[:share])
         evicted, spare = evicted + share, spare[share:]
     if evicted or always:
-        compact(ledger.db)
+        compact(store.db)
     return evicted
 
 
-def _evict(ledger: Ledger, ids: list[int]) -> None:
-    db = ledger.db
+def _evict(store: CheckpointStore, ids: list[int]) -> None:
+    db = store.db
     with transaction(db):
         db.executemany("UPDATE checkpoints SET kind = 'gap' WHERE id = ?", [(one,) for one in ids])
         rows = db.execute("SELECT id, kind = 'gap' FROM checkpoints ORDER BY id").fetchall()
         for position, (is_gap, run) in enumerate(itertools.groupby(rows, lambda row: row[1])):
             if is_gap:
-                _merge(ledger, [one for one, _ in run], leading=position == 0)
-        live = _live_digests(ledger)
+                _merge(store, [one for one, _ in run], leading=position == 0)
+        live = _live_digests(store)
         dead = [row for row in db.execute("SELECT digest FROM objects") if row[0] not in live]
         db.executemany("DELETE FROM objects WHERE digest = ?", dead)
 
 
-def _merge(ledger: Ledger, gaps: list[int], *, leading: bool) -> None:
+def _merge(store: CheckpointStore, gaps: list[int], *, leading: bool) -> None:
     """An earlier checkpoint that is kept still needs what these changed, but only the net of it."""
     first, last = gaps[0], gaps[-1]
-    net = {p: c for p, c in ledger.changes(first, last).items() if c.before != c.after}
+    net = {p: c for p, c in store.changes(first, last).items() if c.before != c.after}
     span = (first, last if leading else last - 1)
-    ledger.db.execute("DELETE FROM changes WHERE checkpoint BETWEEN ? AND ?", span)
-    ledger.db.execute("DELETE FROM checkpoints WHERE id BETWEEN ? AND ?", span)
+    store.db.execute("DELETE FROM changes WHERE checkpoint BETWEEN ? AND ?", span)
+    store.db.execute("DELETE FROM checkpoints WHERE id BETWEEN ? AND ?", span)
     if not leading:
-        ledger.put_changes(last, net)
+        store.put_changes(last, net)
 
 
-def _live_digests(ledger: Ledger) -> set[bytes]:
+def _live_digests(store: CheckpointStore) -> set[bytes]:
     query = (
         "SELECT entry FROM files UNION SELECT before FROM changes UNION SELECT after FROM changes"
     )
-    objects, live = Reader(ledger.db), set()
-    for (data,) in ledger.db.execute(query).fetchall():
+    objects, live = Reader(store.db), set()
+    for (data,) in store.db.execute(query).fetchall():
         if entry := unpack(data):
             live.add(entry.digest)
             with suppress(Damaged):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from realm.git import index as git_index
 from realm.history import codes
 from realm.history.entries import (
     FILE,
@@ -18,11 +19,10 @@ from realm.history.entries import (
     Written,
     kind_of,
 )
-from realm.history.ledger import Cause, Ledger
 from realm.history.objects import CHUNK, Damaged, Reader, Writer
-from realm.history.survey import Plan
-from realm.policy.witness import TICK_NS
-from realm.workspace import git_index
+from realm.history.planner import CapturePlan
+from realm.history.store import Cause, CheckpointStore
+from realm.workspace.stamps import TICK_NS
 from realm.workspace.tree import Tree
 
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
@@ -36,23 +36,23 @@ class Seal:
     def __init__(
         self,
         tree: Tree,
-        ledger: Ledger,
+        store: CheckpointStore,
         advance: Callable[[int], None],
         *,
         strict: bool,
         watched: bool,
     ) -> None:
         self._tree = tree
-        self._ledger = ledger
+        self._store = store
         self._advance = advance
         self._strict = strict
         self._watched = watched
 
     def run(
-        self, plan: Plan, cause: Cause, store: Path, written: Mapping[str, Written]
+        self, plan: CapturePlan, cause: Cause, store: Path, written: Mapping[str, Written]
     ) -> tuple[int | None, dict[str, Change]]:
         found: dict[str, Found | None] = {}
-        with Writer(self._ledger.db, store) as writer:
+        with Writer(self._store.db, store) as writer:
             for path, planned in plan.paths.items():
                 if planned is None:
                     found[path] = None
@@ -64,10 +64,10 @@ class Seal:
                     found[path] = read
                 elif self._strict:
                     raise codes.stale(f"{path} changed since the plan")
-                elif kind_of(self._ledger.entry(path)) not in (FILE, LINK):
+                elif kind_of(self._store.entry(path)) not in (FILE, LINK):
                     # It changed again just now, so the next checkpoint looks at it anyway.
                     found[path] = None
-        return self._ledger.record(cause, found)
+        return self._store.record(cause, found)
 
     def _read(self, writer: Writer, path: str, planned: Seen) -> Found | None:
         try:
@@ -116,10 +116,10 @@ class Seal:
         """The stored entry, if this is git's index and it still stages the same."""
         if not git_index.is_index(path) or seen.size > git_index.MAX_BYTES:
             return None
-        stored = self._ledger.entry(path)
+        stored = self._store.entry(path)
         try:
             if stored and stored.kind == FILE:
-                old = Reader(self._ledger.db).read(stored)
+                old = Reader(self._store.db).read(stored)
                 return stored if git_index.same_staging(old, os.pread(fd, seen.size, 0)) else None
         except Damaged:
             return None

@@ -12,7 +12,7 @@ from realm.kernel.errors import Code, RealmError
 log = logging.getLogger(__name__)
 
 
-def coded(failure: Exception, doing: str, code: Code = errors.DRIVER_FAILED) -> RealmError:
+def to_realm_error(failure: Exception, doing: str, code: Code = errors.DRIVER_FAILED) -> RealmError:
     """The coded form of `failure`. A raw one may hold a secret, so only the log gets its text."""
     first = failure
     while isinstance(first, ExceptionGroup):
@@ -34,6 +34,6 @@ def bounded(seconds: float, doing: str, code: Code = errors.TOOL_TIMEOUT) -> Ite
         except RealmError:
             raise
         except Exception as failure:
-            raise coded(failure, doing) from failure
+            raise to_realm_error(failure, doing) from failure
     if scope.cancelled_caught:
         raise RealmError(code, f"could not {doing} within {seconds:g} s", errors.SEE_THE_LOG)

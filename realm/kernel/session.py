@@ -6,10 +6,10 @@ from collections.abc import Callable
 import trio
 
 from realm.kernel.errors import RealmError
-from realm.kernel.failures import coded
+from realm.kernel.failures import to_realm_error
 from realm.kernel.gate import Mutation, gate
 from realm.kernel.health import Health
-from realm.kernel.stack import Blueprint, Stack
+from realm.kernel.stack import SessionPlan, Stack
 from realm.kernel.states import Machine, State
 from realm.kernel.store import Store, new_session_id
 from realm.ports import Bridge, Command, Mode, Process
@@ -46,12 +46,14 @@ class Session:
         """Whether forgetting this session would leave nothing behind and lift no refusal."""
         return not self._standing and not self._needs_retry()
 
-    async def start(self, draw: Callable[[], Blueprint], *, retry: bool = False) -> None:
+    async def start(self, make_plan: Callable[[], SessionPlan], *, retry: bool = False) -> None:
         """Start unless started, and wait for the outcome. Raises what stopped this start."""
         if self.machine.state is State.UNBOUND or (
             self.machine.state is State.ERROR and (retry or not self._needs_retry())
         ):
-            stack = Stack(new_session_id(self._owner), draw(), self._store, Health(self.machine))
+            stack = Stack(
+                new_session_id(self._owner), make_plan(), self._store, Health(self.machine)
+            )
             self.stack, self._failure = stack, None
             self._standing.append(stack)
             self.machine.move(State.CONNECTING, "starting")
@@ -63,12 +65,12 @@ class Session:
                 raise RealmError(self._failure.code, self._failure.reason, self._failure.fix)
 
     async def admit(
-        self, mutation: Mutation, mode: Mode, draw: Callable[[], Blueprint] | None
+        self, mutation: Mutation, mode: Mode, make_plan: Callable[[], SessionPlan] | None
     ) -> str | None:
         """Pass the gate, starting from `draw` if needed. Returns the gate's warning, if any."""
         try:
-            if draw:
-                await self.start(draw)
+            if make_plan:
+                await self.start(make_plan)
             else:
                 await self.machine.leave(State.CONNECTING)
         except RealmError:
@@ -87,11 +89,11 @@ class Session:
     async def spawn(self, command: Command) -> Process:
         self.check("command", "fail-closed")
         assert self.stack
-        return await (self.stack.blueprint.runtime or self.stack.sandbox).spawn(command)
+        return await (self.stack.plan.runtime or self.stack.sandbox).spawn(command)
 
     @property
     def bridge(self) -> Bridge | None:
-        return self.stack.blueprint.bridge if self.stack else None
+        return self.stack.plan.bridge if self.stack else None
 
     async def stop(self, reason: str) -> None:
         """Tear everything down. If that fails the state stays `stopping`, and a repeat resumes."""
@@ -141,7 +143,7 @@ class Session:
                     self.machine.move(State.ACTIVE, "ready")
                     stack.health.settle()
         except Exception as raw:
-            return stack.health.mismatch or coded(raw, "run the session")
+            return stack.health.mismatch or to_realm_error(raw, "run the session")
         finally:
             stack.health.life.cancel()
         return stack.health.mismatch

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class SessionPlan:
     """Everything that a start is made from."""
 
     target: Target
@@ -49,9 +49,9 @@ def require(driver: SandboxDriver, name: str, needs: Mapping[Capability, str]) -
 class Stack:
     sandbox: Sandbox
 
-    def __init__(self, session: str, blueprint: Blueprint, store: Store, health: Health) -> None:
+    def __init__(self, session: str, plan: SessionPlan, store: Store, health: Health) -> None:
         self.session = session
-        self.blueprint = blueprint
+        self.plan = plan
         self.health = health
         self._store = store
         # What a teardown still has to undo, so that an interrupted one can resume.
@@ -60,7 +60,7 @@ class Stack:
         self._bridge: Bridge | None = None
 
     async def bring_up(self, tasks: trio.Nursery) -> None:
-        plan = self.blueprint
+        plan = self.plan
         require(plan.driver, plan.target.driver, plan.needs)
         with trio.move_on_after(plan.startup_timeout) as budget:
             await self._create()
@@ -84,7 +84,7 @@ class Stack:
         return "bridge" if self._bridge else "runtime" if self._runtime else "sandbox"
 
     async def _create(self) -> None:
-        plan = self.blueprint
+        plan = self.plan
         await plan.driver.probe()
         spec = replace(plan.spec, needs=plan.runtime.needs()) if plan.runtime else plan.spec
         record = Record(
@@ -110,11 +110,11 @@ class Stack:
 
     def needs_retry(self, code: str | None) -> bool:
         """Whether only the user's `realm retry` may start again after this failure."""
-        runtime = self.blueprint.runtime
+        runtime = self.plan.runtime
         return bool(self.health.mismatch or (runtime and code == runtime.crash_loop))
 
     async def tear_down(self) -> None:
-        plan = self.blueprint
+        plan = self.plan
         with bounded(plan.stop_timeout, "stop the session", errors.REALM_STOPPING):
             # A bridge or runtime that fails or hangs must not keep the sandbox alive.
             if self._bridge:

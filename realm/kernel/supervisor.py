@@ -8,7 +8,7 @@ import trio
 from realm.kernel import errors
 from realm.kernel.backoff import RUNTIME, Backoff
 from realm.kernel.errors import RealmError
-from realm.kernel.failures import bounded, coded
+from realm.kernel.failures import bounded, to_realm_error
 from realm.ports import Runtime, Sandbox
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ async def supervise(
                 report(None)
                 await _watch(runtime)
         except Exception as raw:
-            failure = coded(raw, "keep the runtime running")
+            failure = to_realm_error(raw, "keep the runtime running")
         healthy = born is not None and clock() - born >= HEALTHY_SECONDS
         failures = 1 if healthy else failures + 1
         log.warning("runtime failure %d in a row: %s", failures, failure)

@@ -11,9 +11,9 @@ import trio
 
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
-from realm.network import dns, inside, relay, tls
-from realm.network.doors import Door, Doors, listen
-from realm.network.inside import Inside
+from realm.network import dns, relay, sandbox_network, tls
+from realm.network.listeners import Listener, Listeners, listen
+from realm.network.sandbox_network import SandboxNetwork
 from realm.network.upstream import LOOPBACK, Upstream
 from realm.policy import hosts
 from realm.policy.hosts import LOCALHOST, STAND_INS, AllowList, Endpoint
@@ -46,13 +46,13 @@ def _is_fixed(host: str) -> bool:
 class Egress:
     def __init__(
         self,
-        network: Inside,
-        doors: Doors,
+        network: SandboxNetwork,
+        listeners: Listeners,
         upstream: Upstream,
         report: Callable[[RealmError], None],
     ) -> None:
         self._network = network
-        self._doors = doors
+        self._listeners = listeners
         self._upstream = upstream
         self._report = report
         self.rules = AllowList()
@@ -60,7 +60,7 @@ class Egress:
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._issued = 0
-        self._open: dict[Endpoint, Door] = {}
+        self._open: dict[Endpoint, Listener] = {}
         self._only_looked_up: set[str] = set()
         self._changing = trio.Lock()
         self._refusals = select.poll()
@@ -91,16 +91,16 @@ class Egress:
                 if barred or target.port not in rules.ports(target.host):
                     self._open.pop(target).close()
             names = {*self._addresses, *(host for host, _ in rules.allowed if _is_fixed(host))}
-            return [clash for host in names for clash in await self._open_doors(host)]
+            return [clash for host in names for clash in await self._listen_for(host)]
 
-    async def _open_doors(self, host: str) -> list[Endpoint]:
+    async def _listen_for(self, host: str) -> list[Endpoint]:
         clashes = []
         for target in (Endpoint(host, port) for port in self.rules.ports(host)):
             if target in self._open:
                 continue
             first, *more = LOOPBACK if host == LOCALHOST else [self._addresses.get(host, host)]
             try:
-                listeners = [listen(await self._network.stream(first), first, target.port)]
+                sockets = [listen(await self._network.stream(first), first, target.port)]
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
                     raise
@@ -110,10 +110,10 @@ class Egress:
             for address in more:
                 # The machine may have no IPv6.
                 with suppress(OSError, RealmError):
-                    listeners.append(
+                    sockets.append(
                         listen(await self._network.stream(address), address, target.port)
                     )
-            self._open[target] = self._doors.open(listeners, partial(self._serve, target))
+            self._open[target] = self._listeners.open(sockets, partial(self._serve, target))
         return clashes
 
     async def _serve(self, target: Endpoint, client: socket.socket) -> bool:
@@ -149,7 +149,7 @@ class Egress:
         async with self._changing:
             address = self._address_of(name)
             try:
-                await self._open_doors(name)
+                await self._listen_for(name)
             except RealmError as error:
                 self._report(error)
                 return dns.reply(query, exists=False)
@@ -168,7 +168,7 @@ class Egress:
         return address
 
     def _forget_one(self) -> None:
-        busy = {target.host for target, door in self._open.items() if door.connections}
+        busy = {target.host for target, listener in self._open.items() if listener.connections}
         name = next(
             (one for one in self._addresses if one not in busy), next(iter(self._addresses))
         )
@@ -186,7 +186,7 @@ class Egress:
     def _hear(self) -> None:
         with suppress(OSError):
             for _ in range(256):
-                address, port = inside.refused(self._sockets[1].recv(64))
+                address, port = sandbox_network.refused(self._sockets[1].recv(64))
                 target = Endpoint(self._names.get(address, address), port)
                 self._only_looked_up.discard(target.host)
                 if port not in self.rules.ports(target.host):

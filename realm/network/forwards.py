@@ -7,19 +7,19 @@ from functools import partial
 
 from realm.kernel.errors import RealmError
 from realm.network import relay
-from realm.network.doors import Door, Doors, listen
 from realm.network.egress import HOST_UNREACHABLE, PORT_IN_USE
-from realm.network.inside import Inside
+from realm.network.listeners import Listener, Listeners, listen
+from realm.network.sandbox_network import SandboxNetwork
 from realm.network.upstream import LOOPBACK
 
 
 class Forwards:
     """They outlast a sandbox that dies, so `network` is that of whichever one is up."""
 
-    def __init__(self, doors: Doors) -> None:
-        self._doors = doors
-        self.network: Inside | None = None
-        self._open: dict[int, tuple[int, Door]] = {}
+    def __init__(self, listeners: Listeners) -> None:
+        self._listeners = listeners
+        self.network: SandboxNetwork | None = None
+        self._open: dict[int, tuple[int, Listener]] = {}
 
     def listed(self) -> list[dict[str, int]]:
         return [{"host_port": one, "port": port} for one, (port, _) in sorted(self._open.items())]
@@ -28,20 +28,20 @@ class Forwards:
         """With a `host_port` of 0, any free one. Gives the one that it took."""
         if self._open.get(host_port, (None,))[0] == port:
             return host_port
-        listeners: list[socket.socket] = []
+        sockets: list[socket.socket] = []
         for address, family in zip(LOOPBACK, (socket.AF_INET, socket.AF_INET6), strict=True):
             try:
-                listeners.append(listen(socket.socket(family), address, host_port))
-                host_port = listeners[0].getsockname()[1]
+                sockets.append(listen(socket.socket(family), address, host_port))
+                host_port = sockets[0].getsockname()[1]
             except OSError as error:
                 # The machine may have no IPv6. If another server is there, a browser would get it.
-                if not listeners or error.errno == errno.EADDRINUSE:
-                    for sock in listeners:
+                if not sockets or error.errno == errno.EADDRINUSE:
+                    for sock in sockets:
                         sock.close()
                     reason = f"cannot listen on the host's port {host_port}: {error.strerror}"
                     fix = f"choose another with `realm forward HOST_PORT:{port}`, or 0 for any"
                     raise RealmError(PORT_IN_USE, reason, fix) from None
-        self._open[host_port] = port, self._doors.open(listeners, partial(self._serve, port))
+        self._open[host_port] = port, self._listeners.open(sockets, partial(self._serve, port))
         return host_port
 
     def remove(self, host_port: int) -> bool:

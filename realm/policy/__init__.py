@@ -1,1 +1,1 @@
-"""What a sandbox may see and do: the settings, and which paths and variables cross."""
+"""The rules on secrets, protected paths, hosts and variables. They read no file."""

@@ -6,7 +6,6 @@ from functools import cached_property
 
 from realm.folders import within
 from realm.policy import patterns, secrets
-from realm.policy.git_identity import UsersGit
 
 #: Files and folders that name commands, which an agent or an editor runs without asking.
 LAUNCHERS = tuple(
@@ -28,6 +27,16 @@ DEPENDENCIES: dict[str, tuple[str, ...]] = {
     "target": ("CACHEDIR.TAG",),
     "vendor": ("autoload.php", "modules.txt", "bundle"),
 }
+
+
+@dataclass(frozen=True)
+class UsersGit:
+    #: The sandbox's system-wide config, and the user's global ignore patterns.
+    config: bytes = b""
+    ignored: bytes = b""
+    hooks_path: str | None = None
+    #: The paths in the workspace that the user's own git settings are read from.
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

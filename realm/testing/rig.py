@@ -11,8 +11,9 @@ import trio
 
 from realm.folders import Folders, make_private
 from realm.kernel.store import new_session_id
-from realm.policy import environment, profile
+from realm.policy import environment
 from realm.ports import Command, Exit, Process, Runtime, Sandbox, SandboxDriver, Terminal
+from realm.sandbox import resolution
 
 SECONDS = 60
 
@@ -42,8 +43,8 @@ class Rig:
         self.folders = Folders(self.env)
         make_private(self.folders.runtime)
         Path(self.folders.config_file).write_text(settings)
-        asker = profile.Asker(frozenset(environment.relevant(self.env).items()), (), (), None)
-        self.profile = profile.build(str(self.workspace), asker)
+        key = resolution.PolicyKey(frozenset(environment.relevant(self.env).items()), (), (), None)
+        self.profile = resolution.build(str(self.workspace), key)
         self.profile.write_files()
         self.spec = self.profile.spec
         self.driver = self.new_driver()

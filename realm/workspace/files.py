@@ -23,7 +23,7 @@ def kind_of(found: os.stat_result) -> str:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def map_errors(path: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError) as error:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from inotify_simple import INotify, flags
 
 from realm.folders import within
-from realm.policy.witness import TICK_NS
+from realm.workspace.stamps import TICK_NS
 
 _WRITES = int(flags.MODIFY | flags.CLOSE_WRITE)
 _EVENTS = int(

@@ -14,7 +14,7 @@ HEAVY = {"trio", "pydantic"}
         ("realm.guest.init", {*HEAVY, "json", "socket", "typing", "enum"}),
         ("realm.client.box", {*HEAVY, "click"}),
         ("realm.cli.app", HEAVY),
-        ("realm.policy.status", {"trio"}),
+        ("realm.sandbox.status", {"trio"}),
     ],
 )
 def test_what_starts_often_imports_little(module, too_slow):

@@ -11,7 +11,7 @@ from realm.kernel.errors import RealmError
 
 
 def test_a_jobs_log_keeps_its_tail_and_says_what_it_dropped():
-    log = jobs.Log()
+    log = jobs.JobOutput()
     log.append(b"a" * jobs.LOG_BYTES)
     log.append(b"end")
     data, dropped = log.since(0)

@@ -8,8 +8,8 @@ import trio
 from scaffolding import put, script
 
 from realm.kernel.errors import RealmError
-from realm.policy.selection import select
-from realm.policy.settings import load
+from realm.settings.loading import load
+from realm.settings.selection import select
 from realm_libpod import probe
 from realm_libpod.client import ROUTES, Client
 from realm_libpod.hardening import Bind, Limits, Profile, failed_properties

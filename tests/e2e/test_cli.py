@@ -178,8 +178,8 @@ def test_drivers_that_are_not_in_use_are_skipped_by_doctor_and_never_loaded(user
     others = ("podman", "podman-service", "openshell", "agentos", "anda-bridge")
     assert [checks[name] for name in others] == ["skip"] * 5
     code = (
-        "import sys, realm.daemon.server; from realm.policy import selection, settings; "
-        "selection.select(settings.load({})); print(*sys.modules)"
+        "import sys, realm.daemon.server; from realm.settings import loading, selection; "
+        "selection.select(loading.load({})); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
     assert {name for name in loaded if re.fullmatch("realm_[a-z]+|httpx", name)} == {"realm_bwrap"}

@@ -16,7 +16,7 @@ import trustme
 from scaffolding import eventually, put
 from user import memory_mb, refused
 
-from realm.network.doors import MAX_CONNECTIONS
+from realm.network.listeners import MAX_CONNECTIONS
 
 NAMES = ("files.test", "a.wild.test", "other.test")
 

@@ -8,11 +8,11 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from realm.async_wire import AsyncChannel
 from realm.guest import protocol
 from realm.guest.host import GuestSandbox
 from realm.kernel.errors import RealmError
 from realm.ports import Command
+from realm.protocol.async_wire import AsyncChannel
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import os
 import stat
 import subprocess
 
-from realm.history.ledger import Cause
 from realm.history.recorder import Recorder
-from realm.history.travel import Travel
-from realm.policy.settings import HistorySettings
+from realm.history.restorer import Restorer
+from realm.history.store import Cause
+from realm.settings.model import HistorySettings
 from realm.workspace.watcher import Watcher
 
 GIT_ENV = {
@@ -71,7 +71,7 @@ class Project:
 
     @property
     def travel(self):
-        return Travel(self.recorder, Cause())
+        return Restorer(self.recorder, Cause())
 
     def undo(self, *paths):
         return self.travel.undo(paths, False, None)

@@ -6,7 +6,7 @@ import pytest
 from scaffolding import put
 
 from realm.history import retention, seal
-from realm.history.ledger import Cause
+from realm.history.store import Cause
 from realm.kernel import pruner
 from realm.kernel.errors import RealmError
 
@@ -14,7 +14,7 @@ ASKED = Cause(asked_for=True)
 
 
 def changed(project):
-    return sorted(project.recorder.ledger.changes(project.checkpoint()))
+    return sorted(project.recorder.store.changes(project.checkpoint()))
 
 
 def test_a_restart_reads_no_contents_and_still_sees_an_edit_with_its_mtime_put_back(project):
@@ -55,9 +55,9 @@ def test_an_overflow_of_the_watcher_loses_nothing(project):
 def test_a_small_change_to_a_large_file_stores_little(project):
     project.edit("head -c 20000000 /dev/urandom >db")
     project.checkpoint()
-    before = retention.used_bytes(project.recorder.ledger)
+    before = retention.used_bytes(project.recorder.store)
     project.step("printf x | dd of=db bs=1 seek=9999999 conv=notrunc")
-    assert retention.used_bytes(project.recorder.ledger) - before < 400_000
+    assert retention.used_bytes(project.recorder.store) - before < 400_000
 
 
 def test_a_plan_lists_what_would_be_read_and_is_good_for_one_seal(project):
@@ -66,7 +66,7 @@ def test_a_plan_lists_what_would_be_read_and_is_good_for_one_seal(project):
     token, plan = project.recorder.plan(["a"])
     assert (list(plan.paths), plan.full) == (["a", "a/x"], False)
     assert "secret" not in (project.kept / f"capture-plans/{token}.json").read_text()
-    assert sorted(project.recorder.ledger.changes(project.recorder.seal(token, ASKED))) == [
+    assert sorted(project.recorder.store.changes(project.recorder.seal(token, ASKED))) == [
         "a",
         "a/x",
     ]
@@ -80,10 +80,10 @@ def test_a_seal_asks_for_a_new_plan_if_files_or_history_changed(project, meanwhi
     project.edit("echo 1 >a")
     token, _ = project.recorder.plan([])
     project.edit(meanwhile) if meanwhile else project.checkpoint()
-    latest = project.recorder.ledger.latest()
+    latest = project.recorder.store.latest()
     with pytest.raises(RealmError, match=r"re-plan.*PLAN_STALE"):
         project.recorder.seal(token, ASKED)
-    assert project.recorder.ledger.latest() == latest
+    assert project.recorder.store.latest() == latest
 
 
 def test_a_seal_that_has_read_its_plan_does_not_need_the_file(project, monkeypatch):
@@ -113,17 +113,17 @@ def test_the_pruner_goes_by_age_alone(project):
 
 
 def test_retention_keeps_labels_and_the_last_day_and_frees_the_rest(project):
-    ledger, states = project.recorder.ledger, {}
+    store, states = project.recorder.store, {}
     for label in (None, "kept", None, None, None, None):
         project.edit("head -c 1000000 /dev/urandom >data")
         states[project.checkpoint(label)] = project.snapshot()
-    ledger.db.execute("UPDATE checkpoints SET at = at - 3 * 86400 WHERE id < 5")
-    assert retention.collect(ledger, project.settings, time.time(), always=False) == 0
+    store.db.execute("UPDATE checkpoints SET at = at - 3 * 86400 WHERE id < 5")
+    assert retention.collect(store, project.settings, time.time(), always=False) == 0
     project.use(max_store_mb=1)
-    assert retention.collect(ledger, project.settings, time.time(), always=False) == 3
-    assert [one["id"] for one in ledger.checkpoints()] == [6, 5, 2]
+    assert retention.collect(store, project.settings, time.time(), always=False) == 3
+    assert [one["id"] for one in store.checkpoints()] == [6, 5, 2]
     # Only the third version is gone: a checkpoint that is kept can still be undone.
-    assert retention.used_bytes(ledger) < 5_500_000
+    assert retention.used_bytes(store) < 5_500_000
     for kept in (2, 5, 6):
         project.restore(kept)
         assert project.snapshot() == states[kept]

@@ -8,8 +8,8 @@ import pytest
 from history.project import Project
 
 from realm.history import restore, retention
-from realm.history.ledger import Cause
 from realm.history.objects import digest_of
+from realm.history.store import Cause
 from realm.kernel.errors import RealmError
 
 BEFORE = "mkdir -p d/e ro; for f in a b d/c d/e/f ro/g; do echo old $f >$f; done; chmod 555 ro"
@@ -34,7 +34,7 @@ def killed_at(tmp_path, count, work):
                 for name in ("replace", "unlink", "rmdir", "mkdir", "fchmod"):
                     setattr(os, name, tripwire(getattr(os, name)))
                 trace = tripwire(lambda: None)
-                project.recorder.ledger.db.set_trace_callback(
+                project.recorder.store.db.set_trace_callback(
                     lambda sql: sql.startswith("SELECT") or trace()
                 )
                 work(project)
@@ -47,8 +47,8 @@ def killed_at(tmp_path, count, work):
 
 
 def collect(project):
-    project.recorder.ledger.db.execute("UPDATE checkpoints SET at = 0")
-    retention.collect(project.recorder.ledger, project.settings, 1e9, always=True)
+    project.recorder.store.db.execute("UPDATE checkpoints SET at = 0")
+    retention.collect(project.recorder.store, project.settings, 1e9, always=True)
 
 
 def seal(project):
@@ -120,9 +120,9 @@ def test_an_interrupted_restore_is_finished_as_one_step_and_spares_new_edits(pro
 def test_damage_is_found_before_any_file_is_written(project, victim):
     project.edit("echo fine >a; echo old >z")
     project.step("echo other >a; echo new >z")
-    digest = project.recorder.ledger.changes(2)["z"][victim == "new"].digest
+    digest = project.recorder.store.changes(2)["z"][victim == "new"].digest
     spoil = "UPDATE objects SET data = (SELECT data FROM objects LIMIT 1) WHERE digest = ?"
-    project.recorder.ledger.db.execute(spoil, (digest,))
+    project.recorder.store.db.execute(spoil, (digest,))
     with pytest.raises(RealmError, match=r"copy of z.*HISTORY_DAMAGED"):
         project.undo()
     assert project.edit("cat a z") == "other\nnew\n"
@@ -131,7 +131,7 @@ def test_damage_is_found_before_any_file_is_written(project, victim):
 
 
 def test_a_later_format_is_refused_untouched(project):
-    project.recorder.ledger.db.execute("PRAGMA user_version = 2")
+    project.recorder.store.db.execute("PRAGMA user_version = 2")
     with pytest.raises(RealmError, match="HISTORY_TOO_NEW"):
         project.restart()
     assert sqlite3.connect(project.kept / "history/history.db").execute(
@@ -157,7 +157,7 @@ def test_nothing_outside_is_read_or_written_while_a_folder_is_swapped_for_a_syml
         finally:
             swapper.kill()
     assert {p.name: p.read_text() for p in (tmp_path / "outside").iterdir()} == {"1": "outside\n"}
-    (stored,) = project.recorder.ledger.db.execute(
+    (stored,) = project.recorder.store.db.execute(
         "SELECT count(*) FROM objects WHERE digest = ?", (digest_of(b"outside\n"),)
     ).fetchone()
     assert stored == 0

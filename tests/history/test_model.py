@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 from realm.history import retention
-from realm.history.ledger import Cause
+from realm.history.store import Cause
 from realm.kernel.errors import RealmError
 
 PATHS = st.lists(st.sampled_from(["a", "b", "a.b", "\udcff\n"]), min_size=1, max_size=3).map(
@@ -133,11 +133,11 @@ class History(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def collect(self, data):
-        ledger = self.project.recorder.ledger
-        for old in data.draw(st.sets(st.integers(1, ledger.latest()))):
-            ledger.db.execute("UPDATE checkpoints SET at = 0 WHERE id = ?", (old,))
-        retention.collect(ledger, self.project.settings, 1e9, always=True)
-        kept = {one["id"] for one in ledger.checkpoints()}
+        store = self.project.recorder.store
+        for old in data.draw(st.sets(st.integers(1, store.latest()))):
+            store.db.execute("UPDATE checkpoints SET at = 0 WHERE id = ?", (old,))
+        retention.collect(store, self.project.settings, 1e9, always=True)
+        kept = {one["id"] for one in store.checkpoints()}
         self.states = {one: state for one, state in self.states.items() if one in kept}
         self.steps = [step for step in self.steps if step[0] in kept]
         self.checkpoint(None)

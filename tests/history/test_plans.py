@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from realm.history.ledger import Cause
+from realm.history.store import Cause
 from realm.kernel.errors import RealmError
 
 VALUES = st.recursive(
@@ -34,4 +34,4 @@ def test_a_damaged_plan_is_refused_or_seals_what_is_really_there(project, key, v
     except RealmError as error:
         assert error.code == "PLAN_STALE"
     else:
-        assert project.recorder.ledger.entry("a").size == (project.root / "a").stat().st_size
+        assert project.recorder.store.entry("a").size == (project.root / "a").stat().st_size

@@ -128,7 +128,7 @@ def test_a_folder_that_stops_being_left_out_is_not_deleted_by_going_back(project
 def test_a_write_through_a_hard_link_is_seen_under_every_name(project):
     project.edit("echo 1 >a; ln a b")
     step = project.step("echo 2 >>b")
-    assert sorted(project.recorder.ledger.changes(step)) == ["a", "b"]
+    assert sorted(project.recorder.store.changes(step)) == ["a", "b"]
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root can read anything")

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from realm.kernel.session import Session
-from realm.kernel.stack import Blueprint
+from realm.kernel.stack import SessionPlan
 from realm.kernel.store import Store, Target
 from realm.ports import SandboxSpec
 from realm.testing import FakeBridge, FakeDriver, FakeRuntime, Script
@@ -24,19 +24,19 @@ class Rig:
         self.moves = []
         self.session.machine.subscribe(lambda status: self.moves.append(str(status.state)))
         spec = SandboxSpec(Path("/work"), Path("/home"))
-        self.blueprint = Blueprint(Target(driver="fake", endpoint="here"), self.driver, spec)
+        self.plan = SessionPlan(Target(driver="fake", endpoint="here"), self.driver, spec)
 
     def use(self, **changes):
-        self.blueprint = replace(self.blueprint, **changes)
+        self.plan = replace(self.plan, **changes)
 
-    def draw(self):
-        return self.blueprint
+    def make_plan(self):
+        return self.plan
 
     async def start(self, **options):
-        await self.session.start(self.draw, **options)
+        await self.session.start(self.make_plan, **options)
 
     async def admit(self, mutation="command", mode="fail-closed"):
-        return await self.session.admit(mutation, mode, self.draw)
+        return await self.session.admit(mutation, mode, self.make_plan)
 
     @property
     def status(self):

@@ -8,7 +8,7 @@ import pytest
 from realm.kernel import errors
 from realm.kernel.backoff import BRIDGE, RUNTIME, Backoff
 from realm.kernel.errors import Code, RealmError
-from realm.kernel.failures import coded
+from realm.kernel.failures import to_realm_error
 from realm.kernel.gate import Verdict, gate
 from realm.kernel.states import Machine, State
 
@@ -97,11 +97,14 @@ def test_a_drivers_own_code_survives_the_wire():
 
 
 def test_a_raw_failure_reaches_the_log_but_not_the_message(caplog):
-    error = coded(ExceptionGroup("tasks", [ValueError("token=hunter2")]), "create it")
+    error = to_realm_error(ExceptionGroup("tasks", [ValueError("token=hunter2")]), "create it")
     assert error.code == "DRIVER_FAILED"
     assert "hunter2" not in str(error)
     assert "hunter2" in caplog.text
 
 
 def test_a_full_disk_is_named_as_one():
-    assert coded(OSError(errno.ENOSPC, "No space left on device"), "write").code == "DISK_FULL"
+    assert (
+        to_realm_error(OSError(errno.ENOSPC, "No space left on device"), "write").code
+        == "DISK_FULL"
+    )

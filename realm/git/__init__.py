@@ -1,0 +1,1 @@
+"""git's own files, read without running git."""

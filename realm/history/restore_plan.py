@@ -1,0 +1,99 @@
+"""Works out what an undo or a restore has to write. It touches no file."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from realm.history import codes
+from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, is_missed, kind_of
+from realm.history.store import CheckpointStore
+from realm.kernel.errors import RealmError
+from realm.text import abbreviate
+from realm.workspace.tree import ancestors, parent_of
+
+_GIT_OBJECTS = re.compile(r"(?:.*/)?\.git/(?:modules/.+/)?objects(?:/.*)?", re.DOTALL)
+
+
+@dataclass
+class RestorePlan:
+    #: From what each path is now to what it will be.
+    moves: dict[str, Change] = field(default_factory=dict)
+    #: What cannot be brought back or removed, because it is or was left out.
+    not_covered: list[str] = field(default_factory=list)
+    #: Paths that are in the way, or that have changed since the step.
+    conflicts: list[str] = field(default_factory=list)
+
+
+def is_chosen(path: str, only: Sequence[str]) -> bool:
+    return not only or any(not one or f"{path}/".startswith(f"{one}/") for one in only)
+
+
+def _plan(
+    store: CheckpointStore, wanted: Mapping[str, Entry | None], only: Sequence[str]
+) -> RestorePlan:
+    plan, now = RestorePlan(), store.entries(wanted)
+    untouchable = {path for path, entry in wanted.items() if kind_of(entry) == LEFT_OUT}
+    untouchable.update(store.left_out())
+    is_barred = cache(lambda folder: not untouchable.isdisjoint([folder, *ancestors(folder)]))
+    chosen = {path for path in wanted if is_chosen(path, only)}
+    # The folders that a chosen path needs come back with it.
+    needed = {up for path in chosen if only and wanted[path] for up in ancestors(path)}
+    chosen.update(up for up in needed & wanted.keys() if kind_of(now[up]) != FOLDER)
+    for path in sorted(chosen):
+        move = Change(now[path], wanted[path])
+        if move.before == move.after or is_barred(parent_of(path)):
+            continue
+        if path in untouchable:
+            plan.not_covered.append(path)
+        # The user may have built on those commits.
+        elif move.after or not _GIT_OBJECTS.fullmatch(path):
+            plan.moves[path] = move
+    _keep_folders_in_use(store, plan)
+    for parent in {parent_of(path) for path, move in plan.moves.items() if move.after} - {""}:
+        will_be = plan.moves[parent].after if parent in plan.moves else store.entry(parent)
+        if kind_of(will_be) != FOLDER:
+            plan.conflicts.append(parent)
+    return plan
+
+
+def _keep_folders_in_use(store: CheckpointStore, plan: RestorePlan) -> None:
+    """A folder goes only if all that is in it goes."""
+    going = {
+        path
+        for path, move in plan.moves.items()
+        if kind_of(move.before) == FOLDER and kind_of(move.after) != FOLDER
+    }
+    tops = (path for path in going if parent_of(path) not in going)
+    staying = [path for top in tops for path in store.stamps_beneath(top) if path not in plan.moves]
+    # It may have come along in a folder that was moved.
+    stranded = {path for path in staying if is_missed(path, store.entry(path))}
+    plan.not_covered = sorted(stranded.union(plan.not_covered))
+    for folder in going.intersection(up for path in staying for up in ancestors(path)):
+        if plan.moves.pop(folder).after:
+            plan.conflicts.append(folder)
+
+
+def to_checkpoint(store: CheckpointStore, checkpoint: int, only: Sequence[str]) -> RestorePlan:
+    since = store.changes(checkpoint + 1, store.latest()) if checkpoint < store.latest() else {}
+    for path in (one for one in only if one and one not in since and not store.entry(one)):
+        reason = f"history knows no {path}, now or at checkpoint {checkpoint}"
+        raise RealmError(codes.CHECKPOINT_NOT_FOUND, reason, "check the path, and see `realm log`")
+    return _plan(store, {path: change.before for path, change in since.items()}, only)
+
+
+def back_from(store: CheckpointStore, step: Mapping[str, Any], only: Sequence[str]) -> RestorePlan:
+    done = step.get("undone_paths")
+    changes = {
+        p: c for p, c in store.changes(step["id"]).items() if not done or not is_chosen(p, done)
+    }
+    plan = _plan(store, {path: change.before for path, change in changes.items()}, only)
+    plan.conflicts += [p for p, move in plan.moves.items() if move.before != changes[p].after]
+    return plan
+
+
+def require_clear(plan: RestorePlan, doing: str, fix: str) -> None:
+    if plan.conflicts:
+        reason = f"cannot {doing}: changed since: {abbreviate(sorted(set(plan.conflicts)))}"
+        raise RealmError(codes.UNDO_CONFLICT, reason, fix)

@@ -1,0 +1,183 @@
+"""The file operations, under the same policy as commands."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+import trio
+from pydantic import Field
+
+from realm.guard import access
+from realm.guard.keeper import Keeper
+from realm.guard.mirrors import without_credentials
+from realm.kernel import errors
+from realm.kernel.atomic import digest
+from realm.kernel.errors import Code, RealmError
+from realm.operations.call import Call
+from realm.operations.parameters import Place
+from realm.wire import MAX_FILE
+from realm.workspace import files
+from realm.workspace.tree import Tree
+
+EDIT_MISMATCH = Code("EDIT_MISMATCH")
+MAX_ENTRIES = 10_000
+# Up to here, reading takes less time than handing over to a thread.
+_SMALL = 1 << 18
+Result = dict[str, Any]
+Position = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
+class Read(Place):
+    offset: Position = 0
+    length: Annotated[int, Field(ge=0, le=MAX_FILE)] | None = None
+
+
+class Ls(Place):
+    offset: Position = 0
+
+
+class Change(Place):
+    #: The hash that the writer last saw, or "" for a file that must not exist yet.
+    expect: Annotated[str, Field(pattern="^([0-9a-f]{64})?$")] | None = None
+
+
+class Write(Change):
+    data: Annotated[bytes, Field(max_length=MAX_FILE, strict=True)]
+
+
+class Edit(Change):
+    old: Annotated[bytes, Field(min_length=1, strict=True)]
+    new: Annotated[bytes, Field(strict=True)]
+    all: bool = False
+
+
+def _too_large(path: str, fix: str) -> RealmError:
+    return RealmError(errors.LIMIT_EXCEEDED, f"{path} is over {MAX_FILE >> 20} MB", fix)
+
+
+async def read(call: Call, params: Read) -> Result:
+    keeper, root = await call.place.guarded(call.client), call.place.path
+    with files.map_errors(params.path), Tree(root) as tree:
+        path = files.resolve(tree, root, params.path)
+        with files.opened(tree, path) as (fd, found):
+            access.require_readable(keeper, path, found)
+            if params.length is None and found.st_size - params.offset > MAX_FILE:
+                raise _too_large(path, "read it in parts, with an offset and a length")
+            is_config = access.is_git_config(keeper, path)
+
+            def take() -> Result:
+                start, size = params.offset, found.st_size
+                end = start + (MAX_FILE if params.length is None else params.length)
+                if size > MAX_FILE and not is_config:
+                    return {"data": os.pread(fd, end - start, start), "size": size, "hash": None}
+                whole = os.pread(fd, min(size, MAX_FILE), 0)
+                whole = without_credentials(whole) if is_config else whole
+                return {"data": whole[start:end], "size": len(whole), "hash": digest(whole)}
+
+            taken = take() if found.st_size <= _SMALL else await trio.to_thread.run_sync(take)
+    return {"path": path, **taken}
+
+
+async def ls(call: Call, params: Ls) -> Result:
+    keeper, root = await call.place.guarded(call.client), call.place.path
+
+    def listing() -> Result:
+        with files.map_errors(params.path), Tree(root) as tree:
+            path = files.resolve(tree, root, params.path)
+            try:
+                paths = [os.path.join(path, name) for name in sorted(os.listdir(tree.folder(path)))]
+            except NotADirectoryError:
+                paths = [path]
+            page, entries = paths[params.offset :][:MAX_ENTRIES], []
+            for one in page:
+                with suppress(PermissionError):
+                    if found := tree.lstat(one):
+                        entries.append(_entry(keeper, one, found))
+            more = max(0, len(paths) - params.offset - len(page))
+            return {"path": path, "entries": entries, "more": more}
+
+    return await trio.to_thread.run_sync(listing)
+
+
+def _entry(keeper: Keeper, path: str, found: os.stat_result) -> Result:
+    kind = files.kind_of(found)
+    hidden = kind == "file" and access.is_hidden(keeper, path, found)
+    return {
+        "name": path.rpartition("/")[2],
+        "kind": kind,
+        "size": found.st_size if kind == "file" and not hidden else None,
+        "mode": f"{found.st_mode & 0o7777:o}",
+        "hidden": hidden,
+    }
+
+
+async def _change(
+    call: Call, verb: str, params: Change, make: Callable[[Callable[[], bytes]], bytes]
+) -> Result:
+    """`make` gives the new contents. It gets a function that reads the old."""
+    place, root, umask = call.place, call.place.path, call.client.umask
+    keeper = await place.guard(call.profile)
+    with files.map_errors(params.path), Tree(root) as tree:
+        path = files.resolve(tree, root, params.path)
+
+    def write() -> bytes:
+        with files.map_errors(params.path), Tree(root) as tree:
+            old = tree.lstat(path) if path else os.stat(root)
+            if old:
+                files.require_file(path, old)
+                access.require_readable(keeper, path, old)
+            access.require_writable(keeper, tree, path)
+
+            def contents() -> bytes:
+                with files.opened(tree, path) as (fd, found):
+                    access.require_readable(keeper, path, found)
+                    if found.st_size > MAX_FILE:
+                        raise _too_large(path, "change it with a command")
+                    return os.pread(fd, found.st_size, 0)
+
+            if params.expect is not None and params.expect != (digest(contents()) if old else ""):
+                reason = f"{path} is not as the writer last saw it, so nothing was written"
+                raise RealmError(errors.LOCK_CONFLICT, reason, "read it again, and try again")
+            data = make(contents)
+            access.admit_contents(keeper, path, data, exists=old is not None)
+            if not old:
+                files.make_parents(tree, path, umask)
+                access.require_writable(keeper, tree, path)
+            files.replace(tree, path, data, old, umask)
+            return data
+
+    async with place.file_lock(path):
+        author = await place.begin(call.profile, [verb, path], call.progress)
+        try:
+            data = await trio.to_thread.run_sync(write)
+        finally:
+            notices = await place.finish(call.profile, author)
+    return {"path": path, "size": len(data), "hash": digest(data), "notices": notices}
+
+
+async def write(call: Call, params: Write) -> Result:
+    return await _change(call, "write", params, lambda _: params.data)
+
+
+def replaced(data: bytes, old: bytes, new: bytes, everywhere: bool, path: str) -> bytes:
+    if b"\r" not in old + new and 0 < data.count(b"\n") == data.count(b"\r\n"):
+        # The file has Windows line endings, and keeps them.
+        old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
+    count = data.count(old)
+    if not count:
+        fix = "read the file again, and copy the text exactly"
+        raise RealmError(EDIT_MISMATCH, f"{path} does not hold the text to replace", fix)
+    if not everywhere and data.find(old) != data.rfind(old):
+        fix = "give more of the text around it, or replace all"
+        raise RealmError(EDIT_MISMATCH, f"{path} holds the text to replace more than once", fix)
+    if len(data) + count * (len(new) - len(old)) > MAX_FILE:
+        raise _too_large(f"the new {path}", "change it with a command")
+    return data.replace(old, new)
+
+
+async def edit(call: Call, params: Edit) -> Result:
+    def make(contents: Callable[[], bytes]) -> bytes:
+        return replaced(contents(), params.old, params.new, params.all, params.path)
+
+    return await _change(call, "edit", params, make)

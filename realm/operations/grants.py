@@ -1,0 +1,144 @@
+"""The operations by which the user widens or narrows a workspace's policy."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from realm.audit.redaction import redacted
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.network.egress import PORT_IN_USE, in_use
+from realm.operations.call import Call
+from realm.operations.parameters import Paths
+from realm.policy import hosts
+from realm.ports import Model
+from realm.settings import editing
+from realm.settings import trust as trusting
+
+Result = dict[str, Any]
+
+
+class Trust(Model):
+    dry_run: bool = False
+    expect: str | None = None
+
+
+class Expose(Paths):
+    remove: bool = False
+
+
+class Allow(Model):
+    hosts: Annotated[list[str], Field(min_length=1)]
+    private: bool = False
+    remove: bool = False
+
+
+class Forward(Model):
+    port: Annotated[int, Field(ge=1, le=0xFFFF)]
+    #: 0 is any that is free.
+    host_port: Annotated[int, Field(ge=0, le=0xFFFF)]
+    remove: bool = False
+
+
+async def _apply(call: Call) -> None:
+    current = await call.place.policy(call.client)
+    if sandbox := call.place.sandbox():
+        await call.place.uplink.use(sandbox, current, call.client.env)
+
+
+def _entry(given: str) -> str:
+    try:
+        return hosts.normalize(given)
+    except ValueError as error:
+        # What comes before an @ may be a password.
+        shown = redacted(given.rpartition("@")[2])
+        raise RealmError(errors.SCHEMA_INVALID, f"cannot allow {shown!r}", str(error)) from None
+
+
+def _require_no_loop(allowed: Collection[hosts.Endpoint], ports: Iterable[int]) -> None:
+    for port in ports:
+        if (hosts.LOCALHOST, port) in allowed:
+            reason = f"port {port} would lead both into the sandbox and out of it"
+            raise RealmError(
+                PORT_IN_USE, reason, "remove the one with --remove, or use another port"
+            )
+
+
+async def allow(call: Call, params: Allow) -> Result:
+    entries, place = list(dict.fromkeys(map(_entry, params.hosts))), call.place
+    if not params.remove:
+        forwarded = (one["port"] for one in place.uplink.forwards.listed())
+        _require_no_loop(hosts.endpoints(entries), forwarded)
+    lists = ["allow", "private"] if params.remove else ["private" if params.private else "allow"]
+    amend = partial(editing.amend, call.client.folders, place.path, "network", lists)
+    changed = amend(entries, params.remove)
+    await _apply(call)
+    if not params.remove and (clashes := hosts.endpoints(changed) & set(place.uplink.clashes)):
+        amend(changed, True)
+        await _apply(call)
+        raise in_use(min(clashes))
+    current = await place.policy(call.client)
+    still = hosts.endpoints(entries) & current.network.allowed if params.remove else ()
+    notices = [
+        f"{one} is still allowed by another entry: see `realm config`" for one in sorted(still)
+    ]
+    listed = current.settings.network
+    return {"entries": entries, "allowed": [*listed.allow, *listed.private], "notices": notices}
+
+
+async def forward(call: Call, params: Forward) -> Result:
+    forwards, host_port = call.place.uplink.forwards, params.host_port
+    if params.remove:
+        # `forward 0:3000` is taken back by the one number that the user knows.
+        inner = {one["port"]: one["host_port"] for one in forwards.listed()}
+        if not forwards.remove(host_port) and not (
+            host_port in (0, params.port)
+            and forwards.remove(host_port := inner.get(params.port, 0))
+        ):
+            reason = f"port {params.host_port or params.port} is not forwarded"
+            raise RealmError(errors.SCHEMA_INVALID, reason, "`realm status` lists those that are")
+    else:
+        current, _ = await call.place.admit(call.client, "command", call.progress)
+        if not forwards.network:
+            reason = f"the {current.settings.driver} driver cannot forward a port"
+            raise RealmError(errors.CAPABILITY_MISSING, reason, "use bwrap or libpod")
+        _require_no_loop(current.network.allowed, [params.port])
+        host_port = forwards.add(host_port, params.port)
+    return {"host_port": host_port, "port": params.port, "forwards": forwards.listed()}
+
+
+async def init(call: Call, _: Model) -> Result:
+    return {"path": str(trusting.init(call.client.folders, call.place.path))}
+
+
+async def trust(call: Call, params: Trust) -> Result:
+    return trusting.accept(call.client.folders, call.place.path, params.expect, params.dry_run)
+
+
+def _pattern(path: str, root: str) -> str:
+    """Anchored. A name with wildcards is a pattern, unless there is a file of just that name."""
+    if not path:
+        reason = "that would expose the whole workspace"
+        raise RealmError(errors.SCHEMA_INVALID, reason, "name a file or a folder in it")
+    # TOML cannot hold a byte that is not UTF-8.
+    return "/" + re.sub(
+        "[\udc80-\udcff]", "?", glob.escape(path) if os.path.lexists(f"{root}/{path}") else path
+    )
+
+
+async def expose(call: Call, params: Expose) -> Result:
+    place, paths = call.place, params.within(call.place.path)
+    patterns = [_pattern(path, place.path) for path in paths]
+    editing.amend(call.client.folders, place.path, "files", ["expose"], patterns, params.remove)
+    keeper = await place.guarded(call.client)
+    named = [path for path in paths if not glob.has_magic(path) and not params.remove]
+    notices = [
+        f"there is no {path} yet" for path in named if not os.path.lexists(f"{place.path}/{path}")
+    ]
+    listed = list(keeper.rules.expose)
+    return {"paths": paths, "exposed": not params.remove, "expose": listed, "notices": notices}

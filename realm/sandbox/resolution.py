@@ -1,0 +1,163 @@
+"""All that policy decides for one caller in one workspace, worked out once and kept."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from realm.folders import Folders, make_private, within
+from realm.git import identity as git_identity
+from realm.git import shared_folder
+from realm.kernel import atomic, errors
+from realm.kernel.errors import RealmError
+from realm.policy import environment, inside
+from realm.policy.hosts import AllowList, endpoints
+from realm.policy.rules import Rules
+from realm.ports import Capability, Mount, SandboxSpec
+from realm.sandbox import grants, hard_links, installation, system
+from realm.sandbox.toolchains import Toolchains
+from realm.settings.loading import for_workspace
+from realm.settings.model import Settings
+from realm.settings.selection import Selection, select
+from realm.workspace import location
+from realm.workspace.stamps import FileStamps
+from realm.workspace.state import state_folder
+
+
+@dataclass(frozen=True)
+class PolicyKey:
+    """All of a caller that policy depends on."""
+
+    env: frozenset[tuple[str, str]]
+    #: Where the caller's own copy of Realm is installed, and where it imports from.
+    code: tuple[str, ...]
+    search_path: tuple[str, ...]
+    #: The path by which the caller knows its folder, if that goes through a symlink.
+    alias: str | None
+
+
+@dataclass(frozen=True)
+class ResolvedPolicy:
+    settings: Settings
+    selection: Selection
+    spec: SandboxSpec
+    #: The sandbox's own files for /etc, and the host folder that holds them.
+    etc: Mapping[str, bytes]
+    etc_folder: Path
+    stamps: FileStamps
+    rules: Rules
+    network: AllowList
+    #: The folders and files beyond the workspace that the settings grant.
+    granted: frozenset[Mount]
+    untrusted: str | None
+
+    def needs(self, guarded: str = "") -> dict[Capability, str]:
+        """`guarded` says what commands could do to the project's own files."""
+        exposed = [guarded] if guarded else []
+        if self.spec.protected:
+            exposed.append(f"change Realm's own code in {', '.join(self.spec.protected)}")
+        if not exposed or "protect-paths" in self.settings.accept_missing:
+            return {}
+        return {"protect-paths": f"commands could {' and '.join(exposed)}"}
+
+    def write_files(self) -> None:
+        """Make the host folders that the spec names."""
+        make_private(self.spec.home)
+        make_private(self.etc_folder)
+        make_private(self.etc_folder.with_name("git"))
+        for name, data in self.etc.items():
+            path = self.etc_folder / name
+            if not path.exists() or path.read_bytes() != data:
+                atomic.write(path, data, durable=False)
+
+
+def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
+    """Reads the disk, so keep it off the event loop."""
+    env, code = dict(key.env), key.code
+    folders, stamps = Folders(env), FileStamps()
+    location.check(workspace, folders)
+    loaded = for_workspace(folders, workspace, stamps)
+    selection = select(loaded)
+    imports, own_code = [*sys.path, *key.search_path], [*installation.own_roots(), *code]
+    protected = installation.protected(workspace, own_code, imports)
+    hard_links.separate([*imports, *map(os.path.dirname, code)])
+    for path in protected:
+        stamps.note(path)
+    kept = state_folder(folders, workspace)
+
+    mounts = [Mount("read", inside.ETC, str(kept / "etc"))]
+    git = git_identity.read(workspace, env, folders, stamps)
+    etc = inside.etc_files() | {"gitconfig": git.config}
+    tools = None
+    capabilities = selection.driver.make(folders, env).capabilities
+    if "protect-paths" in capabilities:
+        mounts.append(Mount("write", inside.GIT, str(kept / "git")))
+    if "host-tools" in capabilities:
+        toolchains = Toolchains(workspace, env, folders, stamps)
+        toolchains.add_path()
+        toolchains.add_python(os.path.realpath(sys.executable))
+        if key.alias:
+            toolchains.add_alias(key.alias)
+        tools = toolchains.variables
+        stamps.note("/etc/ld.so.cache")
+        mounts += [
+            *system.mounts(location.private_folders(folders)),
+            *toolchains.mounts,
+            *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in etc),
+        ]
+    if shared := shared_folder.find(workspace, folders):
+        mounts.append(Mount("write", shared, shared))
+    chosen = loaded.settings.files
+    granted, read_only = grants.resolve(chosen, workspace, folders, [*own_code, *imports])
+    shown = tuple(m for m in system.arrange([*mounts, *granted]) if not within(m.target, workspace))
+    for choice in selection.choices():
+        for path in choice.make(folders, env).private_files():
+            _require_unseen(
+                path, choice.name, [workspace, *(m.source for m in shown if m.kind != "link")]
+            )
+    variables = environment.for_commands(env, tools)
+    limits = loaded.settings.limits.with_defaults()
+    listed = loaded.settings.network
+    network = AllowList(endpoints([*listed.allow, *listed.private]), endpoints(listed.private))
+    return ResolvedPolicy(
+        settings=loaded.settings,
+        selection=selection,
+        spec=SandboxSpec(
+            Path(workspace),
+            kept / "home",
+            shown,
+            protected,
+            variables,
+            limits=limits,
+            allowed=network.allowed,
+        ),
+        etc=etc,
+        etc_folder=kept / "etc",
+        stamps=stamps,
+        rules=Rules(
+            workspace=workspace,
+            shared=shared,
+            home=folders.home,
+            state=os.path.realpath(folders.state),
+            hide=tuple(chosen.hide),
+            expose=tuple(chosen.expose),
+            read_only=(*protected, *read_only),
+            git=git,
+            enforced="protect-paths" in capabilities,
+        ),
+        network=network,
+        granted=granted,
+        untrusted=loaded.untrusted,
+    )
+
+
+def _require_unseen(path: str, plugin: str, shown: list[str]) -> None:
+    links, real = location.trace(path)
+    for folder in filter(None, shown):
+        if within(real, folder) or (folder == shown[0] and any(within(x, folder) for x in links)):
+            raise RealmError(
+                errors.CREDENTIAL_PATH_DENIED,
+                f"{path}, a credential of {plugin}, is in {folder}, which commands can read",
+                "move it out, for example beside Realm's settings",
+            )

@@ -1,0 +1,48 @@
+"""The shape of `realm status`, which the client also needs when there is no daemon to ask."""
+
+from typing import Any
+
+from realm.folders import Folders
+from realm.git import shared_folder
+from realm.settings.loading import for_workspace
+from realm.settings.model import Settings
+from realm.workspace import location
+from realm.workspace.state import state_folder
+
+
+def without_session(workspace: str, folders: Folders) -> dict[str, Any]:
+    location.check(workspace, folders)
+    loaded = for_workspace(folders, workspace)
+    return unbound(workspace, loaded.settings, folders) | {"untrusted": loaded.untrusted}
+
+
+def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, Any]:
+    stored = (state_folder(folders, workspace) / "history").glob("history.db*")
+    shared = shared_folder.find(workspace, folders)
+    return {
+        "history_bytes": sum(one.stat().st_size for one in stored)
+        if settings.history.enabled
+        else None,
+        "not_covered": [shared] if shared else [],
+        "state": "unbound",
+        "reason": "not started",
+        "code": None,
+        "since": None,
+        "workspace": workspace,
+        "session": None,
+        "driver": settings.driver,
+        "runtime": settings.runtime,
+        "bridge": settings.bridge,
+        "terminal": None,
+        "peer": None,
+        "jobs": 0,
+        "read_only": [],
+        "hidden": [],
+        "hidden_count": 0,
+        "protected": [],
+        "limits": None,
+        "allowed": [*settings.network.allow, *settings.network.private],
+        "forwards": [],
+        "untrusted": None,
+        "daemon_pid": None,
+    }

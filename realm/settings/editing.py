@@ -1,0 +1,50 @@
+"""Changes to the settings that commands of the CLI make. Comments and layout are kept."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from realm.folders import Folders, make_private
+from realm.kernel import atomic, errors
+from realm.kernel.errors import RealmError
+from realm.settings import loading
+
+
+def amend(
+    folders: Folders,
+    workspace: str,
+    table: str,
+    lists: Sequence[str],
+    entries: Sequence[str],
+    remove: bool,
+) -> list[str]:
+    """Add entries to lists in the user's file for this workspace, or take them out.
+
+    Gives the entries for which that changed something.
+    """
+    import tomlkit
+
+    own = loading.files(folders, workspace)[-1]
+    loading.load({own: (data := loading.read(own))})
+    document, changed = tomlkit.parse((data or b"").decode("utf-8-sig")), []
+    section = document.setdefault(table, tomlkit.table())
+    for name, entry in itertools.product(lists, entries):
+        if (entry in section.get(name, ())) == remove:
+            changed.append(entry)
+            listed = section.setdefault(name, tomlkit.array())
+            while entry in listed:
+                listed.remove(entry)
+            if not remove:
+                listed.append(entry)
+    if remove and (absent := [entry for entry in entries if entry not in changed]):
+        reason = f"{', '.join(absent)} is not among what `realm allow` saved for this workspace"
+        raise RealmError(errors.SCHEMA_INVALID, reason, "`realm config` shows what is, and where")
+    loading.load({own: (text := tomlkit.dumps(document).encode())})
+    store(own, text)
+    return changed
+
+
+def store(path: Path, data: bytes) -> None:
+    make_private(path.parent)
+    atomic.write(Path(os.path.realpath(path)), data)
