@@ -1,4 +1,4 @@
-.PHONY: run test test-live live-tools bench system clean
+.PHONY: run test lint test-all test-live live-tools bench system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -8,7 +8,18 @@ export REALM_LIVE_TOOLS ?= $(CACHE)/realm-live-tools
 run: system $(BIN)/realm
 	@sh scripts/demo "$(CURDIR)/$(BIN)/realm"
 
-test: system $(BIN)/tox
+# The tests wait a good deal, so one worker more than there are cores is fastest.
+test: lint system
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) tests --ignore=tests/live --ignore=tests/install
+
+lint: $(BIN)/pytest
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The other Pythons, an ordinary user, and installs from a wheel and from git.
+test-all: system $(BIN)/tox
 	$(BIN)/tox run
 
 live-tools: system $(BIN)/realm
@@ -32,6 +43,10 @@ $(BIN)/python:
 $(BIN)/realm: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@$(BIN)/python -m compileall -q realm drivers plugins
+	@touch $@
+
+$(BIN)/pytest: $(BIN)/realm
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
 	@touch $@
 
 $(BIN)/tox: | $(BIN)/python

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import realm
+from realm.folders import Folders
+from realm.workspace.state import state_folder
 
 PROGRAM = str(Path(sys.executable).with_name("realm"))
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -19,7 +21,8 @@ def launcher(python):
 
 
 class User:
-    def __init__(self, folder, program=(PROGRAM,)):
+    def __init__(self, folder, program=(PROGRAM,), shared=None):
+        """With a `shared` folder, the state and so the daemon are those of other users too."""
         self.folder = folder
         self.program = list(map(str, program))
         self.home = folder / "home"
@@ -30,17 +33,32 @@ class User:
             "PATH": SYSTEM_PATH,
             "LANG": "C.UTF-8",
             "TERM": "xterm",
-            "REALM_HOME": str(folder / "realm"),
         }
+        self.env |= {"XDG_STATE_HOME": str(shared)} if shared else {"REALM_HOME": f"{folder}/realm"}
+        self._shared = shared
         self._started = []
+        self._earlier_log = self.log()
 
     @property
     def state(self):
-        return Path(self.env["REALM_HOME"], "state")
+        return Path(Folders(self.env).state)
+
+    @property
+    def workspace_state(self):
+        """Where Realm keeps the project's history, audit log and home."""
+        return state_folder(Folders(self.env), str(self.project))
+
+    @property
+    def config_file(self):
+        return Path(Folders(self.env).config_file)
 
     def configure(self, text):
-        self.state.parent.mkdir(exist_ok=True)
-        (self.state.parent / "config.toml").write_text(text)
+        self.config_file.parent.mkdir(parents=True, exist_ok=True)
+        self.config_file.write_text(text)
+
+    def log(self):
+        log = self.state / "daemon.log"
+        return log.read_text() if os.path.exists(log) else ""
 
     def _options(self, options):
         env = self.env | options.pop("env", {})
@@ -85,12 +103,16 @@ class User:
         return realm.connect(path or self.project, env=self.env, **options)
 
     def leave(self):
+        """Stop all that this user started, and give what the daemon logged meanwhile."""
         for process in self._started:
             with process:
                 process.kill()
-        self.realm("down", "--all", cwd="/")
-        log = self.state / "daemon.log"
-        return log.read_text() if os.path.exists(log) else ""
+        if self._shared:
+            with self.connect("/") as box:
+                box.call("down_all")
+        else:
+            self.realm("down", "--all", cwd="/")
+        return self.log().removeprefix(self._earlier_log)
 
 
 def processes(text):

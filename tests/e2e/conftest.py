@@ -2,9 +2,18 @@ import pytest
 from user import GIT_CONFIG, User
 
 
+@pytest.fixture(scope="session")
+def shared_state(tmp_path_factory):
+    """One daemon serves all the tests of a worker, as starting one takes longer than most do."""
+    folder = tmp_path_factory.mktemp("shared")
+    yield folder
+    User(folder, shared=folder).realm("down", "--all", cwd="/")
+
+
 @pytest.fixture
-def user(tmp_path):
-    user = User(tmp_path)
+def user(request, tmp_path, shared_state):
+    alone = request.node.get_closest_marker("own_daemon")
+    user = User(tmp_path, shared=None if alone else shared_state)
     yield user
     assert "Traceback" not in user.leave()
 

@@ -38,6 +38,7 @@ def test_a_name_that_the_settings_do_not_allow_is_never_sent(user, server):
     assert posts(server) == []
 
 
+@pytest.mark.own_daemon
 def test_the_token_goes_to_calls_and_nowhere_else(user, server):
     token = put(user.home / "token", "\ufeffhunter2\r\n")
     user.configure(f'{server.settings}token_file = "{token}"')

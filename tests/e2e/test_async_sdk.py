@@ -74,6 +74,7 @@ def test_output_streams_and_leaving_early_ends_the_command(run):
     eventually(lambda: not nap.pids)
 
 
+@pytest.mark.own_daemon
 def test_no_state_event_is_missed_and_they_end_with_the_daemon(user, box):
     events = box.events()
     assert next(events)["state"] == "unbound"

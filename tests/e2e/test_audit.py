@@ -3,13 +3,13 @@ import os
 import shutil
 import signal
 
+import pytest
 from scaffolding import put
 from user import refused
 
 
 def folder(user):
-    (found,) = user.state.glob("workspaces/*/audit")
-    return found
+    return user.workspace_state / "audit"
 
 
 def test_each_operation_has_an_admission_and_a_result_with_one_id(user):
@@ -52,6 +52,7 @@ def test_without_its_admission_nothing_runs_but_a_session_can_still_be_stopped(u
     assert user.json("down")["sessions_stopped"] == 1
 
 
+@pytest.mark.own_daemon
 def test_the_log_verifies_after_a_crash_and_not_after_an_edit(user):
     os.kill(user.json("up")["daemon_pid"], signal.SIGKILL)
     user.sh("true")

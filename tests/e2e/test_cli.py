@@ -10,6 +10,7 @@ from scaffolding import install_plugin, layered_python
 from user import PROGRAM, User, launcher, refused
 
 
+@pytest.mark.own_daemon
 def test_status_follows_up_and_down_and_starts_nothing(user):
     idle = user.json("status")
     assert (idle["state"], idle["driver"], idle["daemon_pid"]) == ("unbound", "bwrap", None)
@@ -30,6 +31,7 @@ def test_status_follows_up_and_down_and_starts_nothing(user):
     assert user.json("status")["daemon_pid"] is None
 
 
+@pytest.mark.own_daemon
 def test_files_follow_the_xdg_folders(user):
     user.env |= {"REALM_HOME": "", "XDG_STATE_HOME": str(user.folder / "xdg")}
     user.out("true")
@@ -41,7 +43,7 @@ def test_files_follow_the_xdg_folders(user):
 def test_config_shows_where_each_value_comes_from(user):
     user.configure('mode = "advisory"')
     rows = {row["key"]: (row["value"], row["origin"]) for row in user.json("config")["settings"]}
-    assert rows["mode"] == ("advisory", str(user.folder / "realm/config.toml"))
+    assert rows["mode"] == ("advisory", str(user.config_file))
     assert rows["driver"] == ("bwrap", "default")
 
 
@@ -58,6 +60,7 @@ def test_an_error_under_json_is_json_on_stderr(user):
     assert (done.returncode, done.stdout, error["code"]) == (1, b"", "WORKSPACE_REFUSED")
 
 
+@pytest.mark.own_daemon
 def test_doctor_passes_here_and_mends_an_open_state_folder(user):
     user.state.mkdir(parents=True)
     user.state.chmod(0o755)
@@ -138,6 +141,7 @@ def test_plugins_add_a_driver_a_bridge_an_operation_and_a_command(author):
     assert b"Say hello." in author.realm("--help").stdout
 
 
+@pytest.mark.own_daemon
 def test_help_follows_plugins_that_come_change_and_go(tmp_path):
     interpreter, packages = layered_python(tmp_path / "venv")
     user = User(tmp_path, launcher(interpreter))

@@ -45,6 +45,7 @@ CHEATS = """
 """
 
 
+@pytest.mark.own_daemon
 @pytest.mark.parametrize(
     ("cheat", "caught_by"),
     [

@@ -18,6 +18,8 @@ from realm import wire
 from realm.kernel.store import owner_of
 from realm_bwrap.marks import mark
 
+pytestmark = pytest.mark.own_daemon
+
 
 def sandboxes(user):
     return processes(mark(owner_of(user.state), ""))

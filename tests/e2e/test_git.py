@@ -80,7 +80,7 @@ ATTACKS = {
 
 
 def attack(user, text):
-    (home,) = user.state.glob("workspaces/*/home")
+    home = user.workspace_state / "home"
     variables = f"PROOF={user.folder}/proof; KEPT={home}; "
     return variables + PRELUDE + text
 
@@ -104,6 +104,7 @@ def test_each_of_those_would_run_without_realm(user, repo, name):
     assert (user.folder / "proof").exists()
 
 
+@pytest.mark.own_daemon
 def test_what_a_crash_left_unchecked_is_made_harmless_by_the_next_start(user, repo):
     pid = user.json("up")["daemon_pid"]
     user.start("run", "--", "sh", "-c", f"echo {{}} >.mcp.json; {Nap()}")

@@ -20,6 +20,7 @@ def titles(user):
     return [(one["kind"], one["command"]) for one in user.json("log")["checkpoints"]][::-1]
 
 
+@pytest.mark.own_daemon
 def test_a_deleted_tree_and_a_hard_reset_come_back(user):
     put(user.home / ".gitconfig", "[user]\nname = Test User\nemail = user@example.com\n")
     put(user.project / "src/main.py", "print(1)\n")
@@ -88,6 +89,7 @@ def test_a_step_beside_another_command_is_mixed(user):
     assert not user.json("undo", "--dry-run")["step"]["mixed"]
 
 
+@pytest.mark.own_daemon
 @pytest.mark.parametrize("end", ["timeout", "client", "daemon"])
 def test_the_work_of_a_command_that_is_cut_short_is_still_its_step(user, end):
     limit = ["--timeout", "1"] if end == "timeout" else []
@@ -131,10 +133,11 @@ def test_without_a_checkpoint_a_command_does_not_run_and_the_message_gets_the_us
     assert b"not covered (excluded): data" in user.realm("log").stdout
 
 
+@pytest.mark.own_daemon
 def test_a_damaged_store_stops_commands_until_history_is_off_or_deleted(user):
     user.out("touch a")
     user.realm("down", "--all")
-    (file,) = user.state.glob("workspaces/*/history/history.db")
+    file = user.workspace_state / "history/history.db"
     file.write_bytes(b"garbage" * 999)
     refused(user.sh("true"), "HISTORY_DAMAGED")
     user.configure("history.enabled = false")
@@ -146,7 +149,7 @@ def test_a_stalled_plan_is_pruned_by_the_idle_daemon_and_its_seal_says_so(user):
     put(user.project / "a")
     plan = user.json("capture-plan")
     assert (plan["paths"], plan["full"]) == (["a"], True)
-    (file,) = user.state.glob(f"workspaces/*/capture-plans/{plan['token']}.json")
+    (file,) = user.workspace_state.glob(f"capture-plans/{plan['token']}.json")
     os.utime(file, (0, time.time() - 601))
     eventually(lambda: not file.exists())
     message = refused(user.realm("seal", plan["token"]), "PLAN_ABSENT", status=1)

@@ -164,6 +164,7 @@ def test_an_edit_is_a_step_of_its_own_and_a_turn_ends_with_a_checkpoint(user, cl
     assert (file.read_text(), (user.project / "mine").exists()) == ("old", True)
 
 
+@pytest.mark.own_daemon
 def test_it_fails_closed(user, claude):
     line = claude.settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     for text in (

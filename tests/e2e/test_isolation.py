@@ -38,6 +38,7 @@ print(libc.ioctl(0, ctypes.c_ulong(termios.TIOCSTI | 1 << 32), b"x"), ctypes.get
     assert python(box, probe).splitlines() == [f"-1 {number}" for number in expected]
 
 
+@pytest.mark.own_daemon
 def test_home_other_projects_and_realms_own_files_are_not_there(user):
     user.configure("")
     hidden = [
@@ -45,7 +46,7 @@ def test_home_other_projects_and_realms_own_files_are_not_there(user):
         put(user.home / "code/other/main.py"),
         put(user.folder / "in-the-hosts-tmp"),
         user.state,
-        user.state.parent / "config.toml",
+        user.config_file,
         "/etc/shadow",
         "/etc/ssh",
         "/etc/ssl/private",
@@ -99,6 +100,7 @@ print(socket.socket().connect_ex(own.getsockname()))
         assert python(box, probe).splitlines() == [refusal, refusal, "['lo']", "0"]
 
 
+@pytest.mark.own_daemon
 def test_tmp_lasts_for_the_session_and_home_for_the_workspace(user):
     other = user.home / "code/other"
     other.mkdir()
@@ -110,6 +112,7 @@ def test_tmp_lasts_for_the_session_and_home_for_the_workspace(user):
     assert list(user.project.iterdir()) == []
 
 
+@pytest.mark.own_daemon
 def test_realms_files_are_private(user):
     user.out("true", umask=0)
     paths = [user.state.parent, user.state, *user.state.rglob("*")]
@@ -117,6 +120,7 @@ def test_realms_files_are_private(user):
     assert {path.stat().st_mode & 0o777 for path in paths if not path.is_dir()} == {0o600}
 
 
+@pytest.mark.own_daemon
 @pytest.mark.parametrize("first_caller", ["inside", "outside"])
 def test_a_realm_installed_in_the_workspace_cannot_be_changed(user, first_caller):
     interpreter, _ = layered_python(user.project / "tools/venv")
@@ -128,6 +132,7 @@ def test_a_realm_installed_in_the_workspace_cannot_be_changed(user, first_caller
     assert user.out("touch tools/mine; ls tools") == "mine\nvenv"
 
 
+@pytest.mark.own_daemon
 def test_a_workspace_that_realm_imports_from_is_refused(tmp_path):
     interpreter, packages = layered_python(tmp_path / "venv")
     user = User(tmp_path, launcher(interpreter))
@@ -145,6 +150,7 @@ def test_a_pythonpath_in_the_workspace_is_refused_and_can_be_passed_in(user):
     assert user.realm("run", "-e", "PYTHONPATH=src", "printenv", "PYTHONPATH").stdout == b"src\n"
 
 
+@pytest.mark.own_daemon
 def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path):
     interpreter, packages = layered_python(tmp_path / "venv")
     user = User(tmp_path, launcher(interpreter))

@@ -101,6 +101,7 @@ def test_down_ends_every_job_and_tells_a_waiting_caller(user):
     assert b"realm down" in running.stderr.read()
 
 
+@pytest.mark.own_daemon
 @pytest.mark.parametrize(
     "attack",
     [

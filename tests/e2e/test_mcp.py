@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 
+import pytest
 import trio
 from mcp import Client, StdioServerParameters
 from scaffolding import eventually, put
@@ -26,6 +27,7 @@ async def until(condition):
     await trio.to_thread.run_sync(eventually, condition)
 
 
+@pytest.mark.own_daemon
 async def test_the_handshake_starts_nothing_and_no_tool_widens_the_policy(user):
     async with connected(user, mode="legacy") as client:
         tools = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}

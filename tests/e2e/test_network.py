@@ -110,6 +110,7 @@ def test_a_lookup_alone_is_a_denial_too(box):
     assert notice.startswith("data.other.test is not on the allow-list")
 
 
+@pytest.mark.own_daemon
 def test_allowing_counts_at_once_lasts_and_removing_cuts_open_connections(user, serve):
     port = serve(servers.raw(echo))
     talk = "s.sendall(b'hi'); print(s.recv(2), flush=True)\n"
@@ -161,6 +162,7 @@ def test_a_half_close_gets_through(user, serve):
     assert python(user, dial(port) + code).stdout == b"True\n"
 
 
+@pytest.mark.own_daemon
 def test_a_slow_reader_holds_the_server_back(user, serve):
     port = serve(servers.raw(lambda sock: sock.sendall(bytes(300 << 20))))
     daemon = user.json("up")["daemon_pid"]

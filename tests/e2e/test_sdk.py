@@ -81,6 +81,7 @@ def test_a_caller_may_decline_the_start(user):
         assert box.run(["true"]).exit_code == 0
 
 
+@pytest.mark.own_daemon
 def test_a_box_outlives_its_daemon(box):
     daemon = box.up()["daemon_pid"]
     pidfd = os.pidfd_open(daemon)
@@ -104,6 +105,7 @@ def test_many_commands_run_at_once_in_many_workspaces(user):
         box.close()
 
 
+@pytest.mark.own_daemon
 def test_commands_and_sessions_leak_no_descriptor(box):
     daemon = box.up()["daemon_pid"]
 

@@ -72,6 +72,7 @@ def test_an_app_that_fails_for_want_of_its_env_is_told_why_and_how(user):
     assert user.sh(app).returncode == 1
 
 
+@pytest.mark.own_daemon
 @pytest.mark.parametrize(
     "move",
     [

@@ -121,6 +121,7 @@ def test_a_server_started_from_a_terminal_outlives_the_command(user, shell):
     assert eventually(lambda: user.realm("logs", "1").stdout.count(b"tick") > 3)
 
 
+@pytest.mark.own_daemon
 def test_the_terminal_is_restored_when_the_daemon_dies(user, shell):
     shell.type("realm run -- sh -c 'echo u\"\"p; sleep 99'", "up")
     shell.type("", "\n")
