@@ -15,6 +15,7 @@ from realm.ports import (
     SandboxDriver,
     SandboxSpec,
 )
+from realm.syscalls import pidfd_open
 from realm_bwrap import diagnosis, marks
 from realm_bwrap.limits import Confinement
 from realm_bwrap.sandbox import BwrapSandbox
@@ -70,7 +71,7 @@ class BwrapDriver(SandboxDriver):
         Confinement.release_empty(self.context)
 
     async def _kill_marked(self, pid: int, session: str) -> None:
-        pidfd = os.pidfd_open(pid)
+        pidfd = pidfd_open(pid)
         try:
             # Asked again now that the descriptor holds the pid to one process.
             if marks.session_of(pid, self.context.owner) == session:

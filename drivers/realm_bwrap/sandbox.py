@@ -15,6 +15,7 @@ from realm.guest.launch import guest_argv
 from realm.guest.local import LocalSandbox
 from realm.policy.inside import account
 from realm.ports import SandboxSpec
+from realm.syscalls import memory_file
 from realm_bwrap import arguments, diagnosis
 from realm_bwrap.limits import Confinement
 
@@ -22,10 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def _in_memory(data: bytes) -> IO[bytes]:
-    file = open(os.memfd_create("bwrap"), "w+b")  # noqa: SIM115
-    file.write(data)
-    file.seek(0)
-    return file
+    return open(memory_file("bwrap", data), "rb")
 
 
 class BwrapSandbox(LocalSandbox):

@@ -13,6 +13,7 @@ import trio
 
 from realm.guest.child import ChildProcess
 from realm.ports import Code, Command, RealmError
+from realm.syscalls import memory_file
 from realm_openshell import argv
 
 OPENSHELL_MISSING = Code("OPENSHELL_MISSING")
@@ -62,7 +63,7 @@ class Cli:
 
     async def run(self, arguments: Sequence[str], seconds: float = SECONDS) -> Said:
         """On this deadline or the caller's, the child is killed."""
-        with open(os.memfd_create("out"), "rb") as out, open(os.memfd_create("err"), "rb") as err:
+        with open(memory_file("out"), "rb") as out, open(memory_file("err"), "rb") as err:
             streams = Command([], "/", {}, None, out.fileno(), err.fileno(), umask=0o077)
             child = self.start(arguments, streams)
             try:

@@ -9,7 +9,7 @@ import select
 import sys
 import time
 
-from realm import folders, wire
+from realm import folders, syscalls, wire
 from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -19,9 +19,13 @@ PATIENCE = 20
 _ATTEMPTS = 4
 _LIBRARY = os.path.dirname(os.path.dirname(folders.__file__))
 _DAEMON_VARIABLES = ("HOME", "REALM_HOME", "XDG_STATE_HOME")
+# Not every Python's posix_spawn can start a session. So the process begins in a group of its own,
+# out of Ctrl-C's reach, and forks, because a group's leader may not call setsid.
 # Isolated Python does not see a `pip install --user`, so it is told where this Realm is.
 _BOOT = """\
-import site, sys
+import os, site, sys
+if os.fork(): os._exit(0)
+os.setsid()
 if sys.argv[1] not in sys.path and sys.argv[1].endswith("-packages"): site.addsitedir(sys.argv[1])
 from realm.daemon.boot import main; main()"""
 
@@ -119,7 +123,7 @@ def _start(env: dict[str, str]) -> bool:
                 (os.POSIX_SPAWN_DUP2, writer, 2),
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
             ],
-            setsid=True,
+            setpgroup=0,
             setsigmask=(),
             setsigdef=(_signal.SIGCHLD,),
         )
@@ -154,14 +158,14 @@ def stop(where: Folders) -> bool:
     if not (sock := _open(where)):
         return False
     try:
-        pidfd = os.pidfd_open(wire.peer_of(sock)[0])
+        pidfd = syscalls.pidfd_open(wire.peer_of(sock)[0])
     except ProcessLookupError:
         return False
     finally:
         sock.close()
     try:
         for number in (_signal.SIGTERM, _signal.SIGKILL):
-            _signal.pidfd_send_signal(pidfd, number)
+            syscalls.pidfd_send_signal(pidfd, number)
             if _readable(pidfd, PATIENCE):
                 break
     except ProcessLookupError:

@@ -19,6 +19,7 @@ from realm.streams import (
     wait_writable,
     write_all,
 )
+from realm.syscalls import memory_file
 
 _PAGE = 4096
 # A command that has read this much is a reader, and gets the rest at full speed.
@@ -49,7 +50,9 @@ class Output(Drain):
         self._fd = fd
         found = os.fstat(fd)
         # Not to a file: splice does not share a file's position safely with other writers.
-        self._may_splice = stat.S_ISFIFO(found.st_mode) or is_null(found)
+        self._may_splice = hasattr(os, "splice") and (
+            stat.S_ISFIFO(found.st_mode) or is_null(found)
+        )
 
     def on_readable(self) -> None:
         if self._may_splice and self._size > CHUNK:
@@ -69,8 +72,7 @@ class FileCopy:
 
     def __init__(self, source: int, data: bytes) -> None:
         self._source = source
-        self.fd = os.memfd_create("stdin")
-        write_all(self.fd, data)
+        self.fd = memory_file("stdin", data)
         os.lseek(self.fd, os.lseek(source, 0, os.SEEK_CUR), os.SEEK_SET)
 
     @classmethod

@@ -12,6 +12,7 @@ import trio
 from realm.guard.masks import InGit
 from realm.kernel.errors import RealmError
 from realm.ports import Command, Sandbox
+from realm.syscalls import memory_file
 
 _SECONDS = 10
 # What is staged, the three sides of a conflict, and the commit. For many paths, only the first.
@@ -82,9 +83,7 @@ async def _run(
     answer = bytearray()
     reader, writer = os.pipe()
     async with trio.lowlevel.FdStream(reader) as output:
-        with open(os.memfd_create("paths"), "w+b") as stdin, open(writer, "wb") as stdout:
-            stdin.write(given)
-            stdin.seek(0)
+        with open(memory_file("paths", given), "rb") as stdin, open(writer, "wb") as stdout:
             command = Command([*_GIT, *argv], tree, env, stdin.fileno(), stdout.fileno())
             process = await sandbox.spawn(command)
         try:

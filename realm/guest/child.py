@@ -9,6 +9,7 @@ from contextlib import suppress
 import trio
 
 from realm.ports import Command, Exit, Process
+from realm.syscalls import pidfd_open
 
 
 class ChildProcess(Process):
@@ -44,7 +45,7 @@ class ChildProcess(Process):
 
     async def wait(self) -> Exit:
         if self.running:
-            pidfd = os.pidfd_open(self._child.pid)
+            pidfd = pidfd_open(self._child.pid)
             try:
                 await trio.lowlevel.wait_readable(pidfd)
             finally:

@@ -13,11 +13,23 @@ PR_SET_CHILD_SUBREAPER = 36
 SECCOMP_MODE_FILTER = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# For a C library that has no function for these: glibc before 2.36 or 2.27, and musl.
+_NUMBERS = {
+    "pidfd_send_signal": 424,
+    "pidfd_open": 434,
+    "memfd_create": {"x86_64": 319, "aarch64": 279, "ppc64le": 360, "s390x": 350}.get(
+        os.uname().machine, -1
+    ),
+}
 
 
 def call(name: str, *args: object) -> int:
     """Call a C library function, raising OSError as `os` would."""
-    result: int = getattr(_libc, name)(*[ctypes.c_long(a) if type(a) is int else a for a in args])
+    if name in _NUMBERS and not hasattr(_libc, name):
+        function, args = _libc.syscall, (_NUMBERS[name], *args)
+    else:
+        function = getattr(_libc, name)
+    result: int = function(*[ctypes.c_long(a) if type(a) is int else a for a in args])
     if result < 0:
         raise OSError(number := ctypes.get_errno(), f"{name}: {os.strerror(number)}")
     return result

@@ -18,6 +18,7 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy.inside import SCRATCH, account
 from realm.ports import Cover, SandboxSpec
+from realm.syscalls import pidfd_open, pidfd_send_signal
 
 # Root owns these, so even without capabilities it could chmod them, on the host too.
 _SHARED_WITH_ROOT = (
@@ -29,7 +30,7 @@ _SHARED_WITH_ROOT = (
 async def kill(pidfd: int) -> None:
     """Kill a process and wait until it is gone."""
     with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        pidfd_send_signal(pidfd, signal.SIGKILL)
     await trio.lowlevel.wait_readable(pidfd)
 
 
@@ -59,7 +60,7 @@ class LocalSandbox(GuestSandbox):
     async def attach(self, pid: int) -> None:
         """Call once the guest is ready and `limits` is set, with its pid as the host sees it."""
         self._pid = pid
-        self._pidfd = os.pidfd_open(pid)
+        self._pidfd = pidfd_open(pid)
         self._namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
         self._network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
         changes = [("seal", path, "") for path in _SHARED_WITH_ROOT if account().host_root]

@@ -1,13 +1,13 @@
 """The system calls that a sandbox may not make, compiled by libseccomp."""
 
 import errno
-import os
 import platform
 import socket
 import termios
 from functools import cache
 
 from realm.ports import Code, RealmError
+from realm.syscalls import memory_file
 
 SECCOMP_MISSING = Code("SECCOMP_MISSING")
 
@@ -66,7 +66,7 @@ def program() -> bytes:
         refuse("socket", seccomp.Arg(0, seccomp.EQ, family), error=errno.EAFNOSUPPORT)
     refuse("socket", seccomp.Arg(0, seccomp.GT, max(_FAMILIES)), error=errno.EAFNOSUPPORT)
 
-    with open(os.memfd_create("seccomp"), "w+b") as file:
+    with open(memory_file("seccomp"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

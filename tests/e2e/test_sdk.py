@@ -9,6 +9,7 @@ from scaffolding import eventually
 from user import Nap
 
 import realm
+from realm.syscalls import pidfd_open
 
 
 def test_run_gives_the_status_and_both_streams(user, box):
@@ -84,7 +85,7 @@ def test_a_caller_may_decline_the_start(user):
 @pytest.mark.own_daemon
 def test_a_box_outlives_its_daemon(box):
     daemon = box.up()["daemon_pid"]
-    pidfd = os.pidfd_open(daemon)
+    pidfd = pidfd_open(daemon)
     os.kill(daemon, signal.SIGKILL)
     select.select([pidfd], [], [])
     os.close(pidfd)

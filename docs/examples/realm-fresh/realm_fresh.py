@@ -22,17 +22,12 @@ from realm.ports import (
     SandboxDriver,
     SandboxSpec,
 )
+from realm.syscalls import memory_file
 
 FRESH_MISSING = Code("FRESH_MISSING")
 FRESH_UNSAFE = Code("FRESH_UNSAFE")
 
 _OPTIONS = {"read": "--ro-bind-try", "write": "--bind", "link": "--symlink"}
-
-
-def _in_memory(data: bytes) -> int:
-    os.write(fd := os.memfd_create("fresh"), data)
-    os.lseek(fd, 0, os.SEEK_SET)
-    return fd
 
 
 class FreshProcess(ChildProcess):
@@ -68,7 +63,7 @@ class FreshSandbox(Sandbox):
 
     async def spawn(self, command: Command) -> Process:
         options = b"".join(os.fsencode(word) + b"\0" for word in self.options(command))
-        fds = [_in_memory(options), _in_memory(seccomp.program())]
+        fds = [memory_file("fresh", options), memory_file("fresh", seccomp.program())]
         argv = [self._program, "--args", str(fds[0]), "--seccomp", str(fds[1])]
         try:
             # The shell gives 126 and 127 where bubblewrap would give 1.

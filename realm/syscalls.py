@@ -1,0 +1,46 @@
+"""System calls that some builds of Python leave out, such as conda's and uv's.
+
+Those are built against an old C library. On the fast path, so ctypes loads only if it is needed.
+"""
+
+from __future__ import annotations
+
+import _signal
+import os
+
+from realm.streams import write_all
+
+_MFD_CLOEXEC = 1
+
+
+def _call(name: str, *args: object) -> int:
+    from realm.guest.linux import call
+
+    return call(name, *args)
+
+
+def memory_file(name: str, data: bytes = b"") -> int:
+    """Make a file in memory that holds `data`, and give a descriptor at its start."""
+    if hasattr(os, "memfd_create"):
+        fd = os.memfd_create(name)
+    else:
+        fd = _call("memfd_create", os.fsencode(name), _MFD_CLOEXEC)
+    try:
+        write_all(fd, data)
+        os.lseek(fd, 0, os.SEEK_SET)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def pidfd_open(pid: int) -> int:
+    """Give a descriptor for a process. It becomes readable when the process ends."""
+    return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _call("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    if hasattr(_signal, "pidfd_send_signal"):
+        _signal.pidfd_send_signal(pidfd, number)
+    else:
+        _call("pidfd_send_signal", pidfd, int(number), None, 0)
