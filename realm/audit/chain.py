@@ -22,6 +22,12 @@ FORMAT = 1
 Link = tuple[int, str]
 START: Link = (0, "0" * 64)
 _LINE = re.compile(rb'(\{"seq":(\d+),.*,"prev":"([0-9a-f]{64})"),"hash":"([0-9a-f]{64})"\}')
+_HEAD = re.compile(
+    r"1 (\d{16}) (\d{16}) ([0-9a-f]{64}) (\d{16}) ([0-9a-f]{64}) ([0-9a-f-]{36})\n", re.ASCII
+)
+#: The event that is written on finding the head missing or wrong. A log that has one fails.
+BROKEN_EVENT = "broken"
+_BROKEN_LINE = re.compile(rb'\{"seq":\d+,"at":"[^"]*","event":"%b"' % BROKEN_EVENT.encode())
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -40,10 +46,15 @@ class Head:
     @classmethod
     def read(cls, folder: Path) -> "Head | None":
         try:
-            _, first, written, latest, synced, safest, boot = (folder / HEAD).read_text().split()
-            return cls(int(first), (int(written), latest), (int(synced), safest), boot)
-        except (FileNotFoundError, ValueError):
+            with (folder / HEAD).open("rb") as file:
+                match = _HEAD.fullmatch(file.read(1024).decode("latin-1"))
+        except FileNotFoundError:
             return None
+        if not match:
+            return None
+        first, written, latest, synced, safest, boot = match.groups()
+        head = cls(int(first), (int(written), latest), (int(synced), safest), boot)
+        return head if head.first <= head.written[0] + 1 else None
 
     def pack(self) -> bytes:
         """Always of one length, so that it is replaced with one write."""
@@ -65,6 +76,12 @@ def file_for(folder: Path, first: int) -> Path:
 
 def files(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]" * 12 + ".jsonl"))
+
+
+def was_begun(folder: Path) -> bool:
+    """Whether there must be a head. An empty one alone is what a full disk leaves of a new log."""
+    head = folder / HEAD
+    return bool(files(folder)) or (head.exists() and head.stat().st_size > 0)
 
 
 def line_after(last: Link, fields: dict[str, Any]) -> tuple[bytes, Link]:
@@ -100,7 +117,7 @@ def verify(folder: Path) -> dict[str, Any]:
 
     head, found = Head.read(folder), files(folder)
     if not head:
-        if found:
+        if was_begun(folder):
             raise broken(f"the file {HEAD} is missing or damaged")
         head = Head()
     last, count, torn = None, 0, False
@@ -117,6 +134,8 @@ def verify(folder: Path) -> dict[str, Any]:
                     raise broken(f"a record is missing or out of order before {place}")
                 if link[0] == head.required[0] and link != head.required:
                     raise broken(f"{place} is not the record that was written")
+                if _BROKEN_LINE.match(line):
+                    raise broken(f"before {place}, the file {HEAD} was missing or did not match")
                 last, count = link, count + 1
     if (last[0] if last else head.first - 1) + torn < head.required[0]:
         raise broken(f"it ends before record {head.required[0]}, which was written")

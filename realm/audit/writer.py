@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 FILE_BYTES = 16 << 20
 KEPT_FILES = 8
+#: A longer line is shortened, so that it takes thousands of commands to fill the kept files.
+LINE_BYTES = 20 << 10
 SYNC_SECONDS = 1
 
 
@@ -46,7 +48,7 @@ class Audit:
                 self._open()
             if self._size >= FILE_BYTES:
                 self._rotate()
-            return self._append({"at": timestamp(time.time()), "event": event, **fields})
+            return self._append(event, fields)
         except (OSError, RealmError) as error:
             self.close()
             why = error.reason if isinstance(error, RealmError) else error.strerror
@@ -78,8 +80,11 @@ class Audit:
         except OSError:
             return False
 
-    def _append(self, fields: dict[str, Any]) -> int:
-        line, link = chain.line_after(self._head.written, fields)
+    def _append(self, event: str, fields: dict[str, Any]) -> int:
+        frame = {"at": timestamp(time.time()), "event": event}
+        line, link = chain.line_after(self._head.written, frame | fields)
+        if len(line) > LINE_BYTES:
+            line, link = chain.line_after(self._head.written, frame | redacted(fields))
         if (written := os.write(self._fd, line)) < len(line):
             # A short write hides its cause, and the next one shows it.
             try:
@@ -98,18 +103,26 @@ class Audit:
     def _open(self) -> None:
         self.close()
         make_private(self.folder)
-        head, found = Head.read(self.folder) or Head(), chain.files(self.folder)
+        head, found = Head.read(self.folder), chain.files(self.folder)
+        broken = _contradicts(found, head.required) if head else chain.was_begun(self.folder)
+        head = head or Head(int(found[0].stem) if found else 1)
         last, torn = _tail(found)
         # If lines are missing, the chain goes on from the head, so that the gap stays on record.
         written = last if last[0] + bool(torn) >= head.required[0] else head.required
         self._head = Head(head.first, written, min(head.synced, written), chain.boot_id())
         self._head_fd = os.open(self.folder / chain.HEAD, os.O_WRONLY | os.O_CREAT, 0o600)
-        os.pwrite(self._head_fd, self._head.pack(), 0)
+        # A bad head is the only evidence, so it stays until a line has taken its place.
+        if not broken:
+            os.pwrite(self._head_fd, self._head.pack(), 0)
         self._use(found[-1] if found else chain.file_for(self.folder, written[0] + 1))
         if torn:
             self._size -= torn
             os.ftruncate(self._fd, self._size)
-            self._append({"at": timestamp(time.time()), "event": "torn", "bytes": torn})
+        if broken:
+            self._append(chain.BROKEN_EVENT, {})
+            os.ftruncate(self._head_fd, len(self._head.pack()))
+        if torn:
+            self._append("torn", {"bytes": torn})
 
     def _use(self, file: Path) -> None:
         self._fd = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
@@ -135,7 +148,7 @@ class Audit:
             self._syncing = False
             head, link = self._head, self._head.written
             with trio.CancelScope(shield=True), suppress(OSError):
-                await trio.to_thread.run_sync(_sync, self._path)
+                await trio.to_thread.run_sync(_sync, self._path, self.folder)
                 head.synced = max(head.synced, link)
                 if self.is_open:
                     os.pwrite(self._head_fd, self._head.pack(), 0)
@@ -159,8 +172,17 @@ def _tail(found: list[Path]) -> tuple[chain.Link, int]:
     return chain.START, torn or 0
 
 
-def _sync(path: str) -> None:
-    for name in (path, os.path.dirname(path)):
+def _contradicts(found: list[Path], link: chain.Link) -> bool:
+    """Whether the line with this link's number has another hash."""
+    for file in reversed(found):
+        for (number, own), _ in filter(None, map(chain.link_of, chain.backwards(file))):
+            if number <= link[0]:
+                return number == link[0] and own != link[1]
+    return False
+
+
+def _sync(path: str, folder: Path) -> None:
+    for name in (path, folder / chain.HEAD, folder):
         fd = os.open(name, os.O_RDONLY)
         try:
             os.fsync(fd)

@@ -62,6 +62,26 @@ def test_the_log_verifies_after_a_crash_and_not_after_an_edit(user):
     refused(user.realm("audit", "verify"), "AUDIT_BROKEN", 1)
 
 
+def test_a_cut_log_with_no_head_stays_broken_until_its_folder_is_moved_away(user):
+    user.out("true")
+    user.realm("down")
+    (file,) = folder(user).glob("*.jsonl")
+    file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:3]))
+    (folder(user) / "head").unlink()
+    user.out("true")
+    assert "move that folder away" in refused(user.realm("audit", "verify"), "AUDIT_BROKEN", 1)
+    folder(user).rename(user.folder / "evidence")
+    user.out("true")
+    assert user.json("audit", "verify") == {"ok": True, "records": 2, "torn": False}
+
+
+def test_long_arguments_take_little_of_the_log(user, box):
+    assert box.run(["true", *["\x01" * 4000] * 250]).exit_code == 0
+    (file,) = folder(user).glob("*.jsonl")
+    assert file.stat().st_size < 20_000
+    assert next(box.audit(limit=2))["params"]["argv"][::2] == ["true", "[249 more]"]
+
+
 def test_follow_prints_what_comes(user):
     user.realm("up")
     follower = user.start("audit", "--follow", "--json", "-n", "1")
