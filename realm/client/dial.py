@@ -10,6 +10,7 @@ import sys
 import time
 
 from realm import folders, syscalls, wire
+from realm.client import forks
 from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -32,7 +33,7 @@ from realm.daemon.boot import main; main()"""
 
 def _open(where: Folders) -> _socket.socket | None:
     """A socket to the daemon, or None if none listens."""
-    sock = _socket.socket(_socket.AF_UNIX)
+    sock = forks.unix_socket()
     sock.settimeout(None)
     try:
         folder = os.open(where.runtime, os.O_PATH)
@@ -112,7 +113,7 @@ def reach(where: Folders, env: dict[str, str]) -> Channel:
 
 def _start(env: dict[str, str]) -> bool:
     """Start a daemon. False if another one holds the lock."""
-    reader, writer = os.pipe()
+    reader, writer = forks.pipe()
     try:
         pid = os.posix_spawn(
             sys.executable,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import time
 
+from realm.client import forks
 from realm.client.connection import Connection, portable
 from realm.kernel.errors import RealmError
 from realm.streams import CHUNK, LARGE_PIPE, Loop, resize_pipe
@@ -101,7 +102,7 @@ class Running:
         self._lent.clear()
 
     def output(self, drain: Drain, *names: str) -> None:
-        reader, writer = os.pipe()
+        reader, writer = forks.pipe()
         self._lent.update(dict.fromkeys(names, writer))
         self._drains.append(drain)
         drain.attach(self.loop, reader)
@@ -111,7 +112,7 @@ class Running:
 
     def input(self, name: str) -> int:
         """The descriptor to write that stream to. The caller closes it."""
-        self._lent[name], writer = os.pipe()
+        self._lent[name], writer = forks.pipe()
         return writer
 
     def start(self, params: dict[str, Any]) -> None:
