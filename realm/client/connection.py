@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from realm.wire import Channel
 
 _SHUT_RDWR = 2
+# `realm.policy.inside.ETC`, which takes too long to import. It outlasts a cleared environment.
+_SANDBOX_ETC = "/run/realm/etc"
 
 
 def portable(text: str) -> str:
@@ -35,6 +37,16 @@ def _umask() -> int:
         return int(status.read(512).partition(b"\nUmask:")[2].split()[0], 8)
 
 
+def _require_host() -> None:
+    """Refuse in a sandbox. A daemon there would know nothing of the real history and settings."""
+    if os.environ.get("REALM_SANDBOX") == "1" or os.access(_SANDBOX_ETC, os.F_OK):
+        raise RealmError(
+            errors.INSIDE_SANDBOX,
+            "this is a Realm sandbox, and Realm cannot be used from inside one",
+            "Run this on the host, in a terminal outside the sandbox",
+        )
+
+
 class Caller:
     """This process as the daemon needs to know it."""
 
@@ -47,6 +59,7 @@ class Caller:
         embedded: bool = False,
     ) -> None:
         """`embedded` is for the SDK: a user's own program may import from wherever it likes."""
+        _require_host()
         self.env = dict(os.environ if env is None else env)
         self.folders = Folders(self.env)
         #: Hears how far a long checkpoint has come, and with (0, 0) that it is over.
