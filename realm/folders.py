@@ -31,13 +31,6 @@ class Folders:
         self.config_file = os.path.join(self.config, "config.toml")
         self.runtime = os.path.join(self.state, "runtime")
 
-    def state_of(self, workspace: str) -> str:
-        """Where Realm keeps what lasts for one workspace."""
-        import hashlib
-
-        name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
-        return os.path.join(self.state, "workspaces", name)
-
     def xdg(self, env: dict[str, str], variable: str, default: str) -> str:
         # The XDG standard says to ignore a relative path.
         value = env.get(variable, "")

@@ -20,6 +20,7 @@ from typing import (
     Literal,
     Protocol,
     TypeVar,
+    get_type_hints,
     runtime_checkable,
 )
 
@@ -394,6 +395,9 @@ class Examination(Protocol):
     def selected(self, name: str) -> Plugin | None:
         """The driver, runtime or bridge called `name`, if the settings choose it."""
 
+    def damaged_state(self) -> list[RealmError]:
+        """An error for each of this workspace's state files that cannot be used. It may be slow."""
+
     def broken_plugins(self) -> list[RealmError]: ...
 
 
@@ -417,6 +421,17 @@ class Call(Protocol):
 
 
 P = TypeVar("P", bound=Model)
+#: How the gate treats an operation. None is for reads, which are not gated.
+Mutation = Literal["command", "write"]
+#: `required`: it is refused unless the audit log takes it. `attempted`: it goes ahead anyway, as
+#: what frees a full disk must. `none`: for what is polled and changes nothing.
+Auditing = Literal["required", "attempted", "none"]
+#: `whole`: the call is one step of the history, which `undo` takes back. `own`: the handler opens
+#: its step itself, as a command does that may outlive its call. An ungated call is never a step.
+Stepping = Literal["whole", "own", "none"]
+#: What must be ready before the handler runs. `nothing`: only the daemon. `session`: the workspace
+#: if it is open. `workspace`: it is opened. `files`: its policy is also read and in force.
+Readiness = Literal["nothing", "session", "workspace", "files"]
 
 
 @dataclass(frozen=True)
@@ -424,9 +439,31 @@ class Operation(Generic[P]):
     """Entry-point group `realm.operations`: one more row in the daemon's table."""
 
     params: type[P]
-    #: Returns plain data: dicts, lists, strings, bytes, numbers and None.
-    perform: Callable[[Call, P], Awaitable[dict[str, Any]]]
-    #: How the gate treats it. None is for reads, which are not gated.
-    mutation: Literal["command", "write"] | None = "command"
+    #: Gets a `Call`. Returns plain data: dicts, lists, strings, bytes, numbers and None.
+    perform: Callable[[Any, P], Awaitable[Mapping[str, Any]]]
+    mutation: Mutation | None = "command"
     #: For a model. With one, `realm mcp` offers it as a tool, so it must not widen any policy.
     description: str = ""
+    audit: Auditing = "required"
+    step: Stepping = "whole"
+    needs: Readiness = "workspace"
+    #: For an operation that passes the gate only with certain parameters.
+    gated_if: Callable[[P], bool] | None = None
+
+
+def operation(
+    *,
+    mutation: Mutation | None,
+    description: str = "",
+    audit: Auditing = "required",
+    step: Stepping = "whole",
+    needs: Readiness = "workspace",
+    gated_if: Callable[[Any], bool] | None = None,
+) -> Callable[[Callable[[Any, P], Awaitable[Mapping[str, Any]]]], Operation[P]]:
+    """Make an `Operation` of a handler. Its second argument's type is the parameters' model."""
+
+    def declare(handler: Callable[[Any, P], Awaitable[Mapping[str, Any]]]) -> Operation[P]:
+        params = get_type_hints(handler)[handler.__code__.co_varnames[1]]
+        return Operation(params, handler, mutation, description, audit, step, needs, gated_if)
+
+    return declare

@@ -31,7 +31,7 @@ _ANCILLARY = _socket.CMSG_SPACE(MAX_FDS * _INT)
 # Each side opens with these bytes and reads on only if they match. Their size and first word
 # stay the same in every version; the number changes with the meaning of any message.
 GREETING_SIZE = 64
-GREETING = f"realm {__version__} (protocol 1)".encode().ljust(GREETING_SIZE)
+GREETING = f"realm {__version__} (protocol 2)".encode().ljust(GREETING_SIZE)
 # The answer of a daemon that met another version and, having no session, is making way for it.
 RETIRING = b"realm retiring".ljust(GREETING_SIZE)
 # A starting daemon prints this, then one message; Python itself may have printed before it.

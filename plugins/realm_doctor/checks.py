@@ -5,6 +5,9 @@ import shlex
 import shutil
 import stat
 
+import trio
+
+from realm.kernel.errors import RealmError
 from realm.ports import Examination, Finding
 
 _LOW_SPACE = 100 << 20
@@ -44,8 +47,17 @@ async def settings(examination: Examination) -> Finding:
     return Finding("pass", f"valid: {', '.join(map(str, files))}" if files else "all are defaults")
 
 
+async def state_files(examination: Examination) -> Finding:
+    damaged = await trio.to_thread.run_sync(examination.damaged_state, abandon_on_cancel=True)
+    return _finding(damaged, "this workspace's state files can be read")
+
+
 async def plugins(examination: Examination) -> Finding:
-    if broken := examination.broken_plugins():
-        fixes = dict.fromkeys(error.fix for error in broken)
-        return Finding("fail", "; ".join(map(str, broken)), "; ".join(fixes))
-    return Finding("pass", "every installed plugin loads")
+    return _finding(examination.broken_plugins(), "every installed plugin loads")
+
+
+def _finding(problems: list[RealmError], otherwise: str) -> Finding:
+    if not problems:
+        return Finding("pass", otherwise)
+    fixes = dict.fromkeys(error.fix for error in problems)
+    return Finding("fail", "; ".join(map(str, problems)), "; ".join(fixes))

@@ -39,12 +39,13 @@ def _lines(change: "FileEdit", dry_run: bool) -> Iterator[str]:
 def _carry_out(host: str, *, remove: bool, dry_run: bool, allow_wrapper: bool = False) -> None:
     from realm_hosts import installer
     from realm_hosts.hosts import HOSTS, Setting
+    from realm_hosts.receipts import FOLDER
 
     caller = options.caller()
     setting = Setting(caller.workspace, caller.folders.home, caller.env, allow_wrapper)
     if not remove:
         HOSTS[host].check(setting)
-    receipts = Path(caller.folders.state, "installs")
+    receipts = Path(caller.folders.state, FOLDER)
     changes = [
         installer.plan(path, edits, receipts, remove=remove)
         for path, edits in HOSTS[host].files(setting).items()

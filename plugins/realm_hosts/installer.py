@@ -11,8 +11,7 @@ from typing import Any
 from realm.kernel import atomic
 from realm.kernel.errors import SCHEMA_INVALID, RealmError
 from realm_hosts.documents import Document, Edit, Edits
-
-FORMAT = 1
+from realm_hosts.receipts import FORMAT, read_receipt
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def plan(path: Path, edits_for: Edits, receipts: Path, *, remove: bool) -> FileE
         raise RealmError(SCHEMA_INVALID, f"{path} is not a file that you can change", "replace it")
     before = path.read_bytes() if path.exists() else None
     receipt_file = receipts / f"{atomic.digest(bytes(path))[:16]}.json"
-    receipt = json.loads(receipt_file.read_bytes()) if receipt_file.exists() else None
+    receipt = read_receipt(receipt_file)
     if remove:
         return FileEdit(
             path, before, _without_realm(path, before, receipt, edits_for({})), receipt_file, None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import mcp.types as types
@@ -75,7 +76,7 @@ def _described(name: str, tool: Tool) -> types.Tool:
     )
 
 
-def _result(data: dict[str, Any], *, failed: bool = False) -> types.CallToolResult:
+def _result(data: Mapping[str, Any], *, failed: bool = False) -> types.CallToolResult:
     text = json.dumps(data, ensure_ascii=False, default=_as_text)
     # A file name that is not UTF-8 has no form in the protocol.
     text = text.encode(errors="replace").decode()

@@ -1,7 +1,7 @@
 """The tools, as a model sees them. None of them can widen the policy."""
 
 import codecs
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, model_validator
@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from realm import AsyncBox, RealmError
 from realm.kernel.errors import Code
 from realm.ports import Model, Operation
+from realm.protocol.defaults import LOG_LIMIT
 
 #: Of each stream, and of a file or a patch. A model's context is small.
 MAX_TEXT = 30_000
@@ -19,7 +20,7 @@ INSTRUCTIONS = (
     "except for listed hosts. Only the user can change that: when a result names a `realm allow` "
     "line, ask the user to run it, and do not look for a way round."
 )
-Answer = dict[str, Any]
+Answer = Mapping[str, Any]
 Path = Annotated[str, Field(description="Relative to the project's top, or absolute.")]
 Hash = Annotated[
     str | None,
@@ -89,7 +90,7 @@ class Checkpoint(Model):
 
 
 class LogArguments(Model):
-    limit: int = Field(20, ge=1, le=200)
+    limit: int = Field(LOG_LIMIT, ge=1, le=200)
 
 
 class Diff(Model):
@@ -127,7 +128,8 @@ _ALWAYS = ("exit_code", "stdout", "stderr")
 
 async def _job_output(box: AsyncBox, given: JobOutput) -> Answer:
     part = await box.call("logs", job=given.job, offset=given.offset)
-    job = next((one for one in await box.ps(all=True) if one["id"] == given.job), {})
+    jobs: list[Answer] = [*await box.ps(all=True)]
+    job = next((one for one in jobs if one["id"] == given.job), {})
     output = _ends(part["data"].decode(errors="replace"))
     known = {name: job.get(name) for name in ("state", "exit_code")}
     return {"output": output, "offset": part["offset"], "dropped": part["dropped"], **known}
@@ -166,7 +168,7 @@ def _short(found: Answer) -> Answer:
     for row in rows[:100]:
         if row.get("patch"):
             row["patch"] = _ends(row["patch"], share)
-    return found | {"paths": rows[:100], "more": found["more"] + len(rows[100:])}
+    return {**found, "paths": rows[:100], "more": found["more"] + len(rows[100:])}
 
 
 async def _diff(box: AsyncBox, given: Diff) -> Answer:
@@ -179,11 +181,8 @@ async def _undo(box: AsyncBox, given: Undo) -> Answer:
 
 async def _status(box: AsyncBox, _: Model) -> Answer:
     status = await box.status()
-    return (
-        status
-        | {name: status[name][:100] for name in ("hidden", "protected")}
-        | {"jobs": await box.ps()}
-    )
+    shorter = {"hidden": status["hidden"][:100], "protected": status["protected"][:100]}
+    return {**status, **shorter, "jobs": await box.ps()}
 
 
 async def _log(box: AsyncBox, given: LogArguments) -> Answer:

@@ -16,6 +16,7 @@ from realm.cli import (
     run,
     session,
     summaries,
+    workspaces,
 )
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
@@ -30,6 +31,7 @@ _SECTIONS = {
     "Policy": [policy.allow, policy.forward, audit.why, audit.audit, policy.init, policy.trust],
     "Jobs": [jobs.ps, jobs.logs, jobs.kill],
     "Session": [session.up, session.down, session.status, session.retry, session.reap],
+    "Workspaces": [workspaces.workspaces, workspaces.forget, workspaces.adopt],
     "Set-up": [inspection.doctor, inspection.config, inspection.drivers, inspection.completion],
 }
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from realm.cli import changes, options
+from realm.protocol.defaults import AUDIT_LIMIT, WHY_LIMIT
 
 _FRAME = {"seq", "at", "event", "id", "op", "prev", "hash"}
 
@@ -26,7 +27,9 @@ def _line(record: dict[str, Any]) -> str:
 
 
 @options.command()
-@click.option("-n", "--limit", type=click.IntRange(0), default=50, help="How many to print.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(0), default=AUDIT_LIMIT, help="How many to print."
+)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing; with --json, an object a line.")
 @click.argument("action", type=click.Choice(["verify"]), required=False, metavar="[verify]")
 def audit(limit: int, follow: bool, action: str | None) -> None:
@@ -45,7 +48,7 @@ def audit(limit: int, follow: bool, action: str | None) -> None:
 
 
 @options.command()
-@click.option("-n", "--limit", type=click.IntRange(1), default=20, help="How many to list.")
+@click.option("-n", "--limit", type=click.IntRange(1), default=WHY_LIMIT, help="How many to list.")
 def why(limit: int) -> None:
     """List what Realm refused lately, and how to allow it."""
     denials, lines = options.box().why(limit=limit), []

@@ -1,27 +1,28 @@
 """`realm log`, `diff`, `undo`, `restore`, `checkpoint`, `capture-plan`, `seal` and `gc`."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import click
 
-from realm.cli import changes, options
+from realm.cli import changes, confirmation, options
 from realm.cli.messages import say
-from realm.kernel.errors import Code, RealmError
-
-CONFIRMATION_NEEDED = Code("CONFIRMATION_NEEDED")
+from realm.protocol.defaults import LOG_LIMIT, MAX_LOG_LIMIT
 
 _paths = click.argument("paths", nargs=-1, type=click.Path(readable=False), metavar="[PATH]...")
 _label = click.option("-m", "--message", "label", help="A label. It is then kept for good.")
-_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-_dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would happen.")
 
 
 @options.command()
-@click.option("-n", "--limit", type=click.IntRange(1, 2000), default=30, help="How many to list.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, MAX_LOG_LIMIT),
+    default=LOG_LIMIT,
+    help="How many to list.",
+)
 def log(limit: int) -> None:
     """List the steps that commands made, and your edits between them."""
     found = options.box().log(limit=limit)
@@ -50,7 +51,7 @@ def diff(stat: bool, checkpoint: str | None, paths: tuple[str, ...]) -> None:
             click.secho(line, fg=colour)
 
 
-def _preview(title: str, plan: dict[str, Any]) -> Iterator[str]:
+def _preview(title: str, plan: Mapping[str, Any]) -> Iterator[str]:
     yield title
     if plan.get("step", {}).get("mixed"):
         yield "  This step is mixed: you or another command may have made some of these changes."
@@ -62,7 +63,7 @@ def _preview(title: str, plan: dict[str, Any]) -> Iterator[str]:
 
 
 def _travel(
-    go: Callable[..., dict[str, Any]], title: Callable[[Any], str], yes: bool, dry_run: bool
+    go: Callable[..., Mapping[str, Any]], title: Callable[[Any], str], yes: bool, dry_run: bool
 ) -> None:
     plan = go(dry_run=True)
     if dry_run or not options.wants_json():
@@ -70,10 +71,7 @@ def _travel(
     if dry_run:
         return
     if not yes and plan["paths"]:
-        if not sys.stdin.isatty():
-            reason = "nothing was written, since there is no terminal to ask on"
-            raise RealmError(CONFIRMATION_NEEDED, reason, "add --yes")
-        click.confirm("Go ahead?", abort=True, err=True)
+        confirmation.ask("nothing was written")
     done = go(expect=plan["fingerprint"])
     partly = bool(done["failed"] or done["not_covered"])
     back = f"`realm restore {done['saved']}` brings back how things were just before"
@@ -93,25 +91,25 @@ def _travel(
 
 
 @options.command()
-@_yes
-@_dry_run
+@confirmation.yes
+@confirmation.dry_run
 @click.option("--step", type=int, metavar="ID", help="This step, and not the last one.")
 @_paths
 def undo(yes: bool, dry_run: bool, step: int | None, paths: tuple[str, ...]) -> None:
-    """Take back the last step, and keep your edits since. Again goes further back."""
+    """Take back the last step, and keep your edits since. Run it again for the step before."""
     go = partial(options.box().undo, paths=options.from_here(paths), step=step)
     _travel(go, lambda plan: f"undo {plan['step']['id']}: {plan['step']['command']}", yes, dry_run)
 
 
 @options.command()
-@_yes
-@_dry_run
+@confirmation.yes
+@confirmation.dry_run
 @click.argument("checkpoint", metavar="ID")
 @_paths
 def restore(yes: bool, dry_run: bool, checkpoint: str, paths: tuple[str, ...]) -> None:
     """Put the workspace, or some paths, back as at a checkpoint (its id or label)."""
 
-    def title(plan: dict[str, Any]) -> str:
+    def title(plan: Mapping[str, Any]) -> str:
         return f"restore {plan['checkpoint']['id']}: {changes.title(plan['checkpoint'])}"
 
     _travel(
@@ -149,7 +147,7 @@ def seal(label: str | None, token: str) -> None:
 
 @options.command()
 @click.option("-y", "--yes", is_flag=True, expose_value=False, help="Accepted; gc never asks.")
-@_dry_run
+@confirmation.dry_run
 def gc(dry_run: bool) -> None:
     """Evict the checkpoints that the settings no longer keep, and free their space."""
     done = options.box().gc(dry_run=dry_run)

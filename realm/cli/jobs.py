@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from realm.cli import changes, options
 from realm.streams import write_all
 
 
-def _state(job: dict[str, Any]) -> str:
+def _state(job: Mapping[str, Any]) -> str:
     return f"exited {job['exit_code']}" if job["state"] == "exited" else str(job["state"])
 
 

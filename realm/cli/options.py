@@ -6,7 +6,7 @@ Public, for the `realm.commands` that plugins add.
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -113,7 +113,7 @@ def show_error(error: RealmError) -> None:
         complain(error)
 
 
-def show(result: dict[str, Any], lines: Iterable[str]) -> None:
+def show(result: Mapping[str, Any], lines: Iterable[str]) -> None:
     """Print `result` under `--json`, and otherwise `lines`, as plain text whatever they hold."""
     if wants_json():
         click.echo(json.dumps(result))

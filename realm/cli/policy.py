@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -80,7 +80,7 @@ def init() -> None:
     options.show(done, [f"wrote {done['path']}; after editing it, run `realm trust`"])
 
 
-def _grants(found: dict[str, Any]) -> Iterator[str]:
+def _grants(found: Mapping[str, Any]) -> Iterator[str]:
     yield f"{found['path']} sets:" if found["grants"] else f"{found['path']} sets nothing"
     for one in found["grants"]:
         meaning = _MEANINGS.get(one["key"]) or _MEANINGS.get(one["key"].partition(".")[0])

@@ -1,5 +1,6 @@
 """`realm up`, `down`, `status`, `retry` and `reap`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -24,7 +25,7 @@ def _limits(limits: dict[str, float]) -> str:
     return ", ".join(in_force) or "none: Realm cannot use cgroups here"
 
 
-def _show_status(status: dict[str, Any]) -> None:
+def _show_status(status: Mapping[str, Any]) -> None:
     state = f"{status['state']}: {status['reason']}"
     parts = [status[kind] for kind in ("driver", "runtime", "bridge") if status[kind] != "none"]
     rows = [
@@ -47,6 +48,11 @@ def _show_status(status: dict[str, Any]) -> None:
         ("settings", status["untrusted"]),
         ("history", "off" if (kept := status["history_bytes"]) is None else changes.size(kept)),
         *(("not covered", f"{path} (git's shared folder)") for path in status["not_covered"]),
+        ("slow", status["unwatched"]),
+        (
+            "earlier",
+            status["previous"] and "another folder was here; to take over its history: realm adopt",
+        ),
         ("daemon", f"process {status['daemon_pid']}" if status["daemon_pid"] else "not running"),
     ]
     options.show(status, options.table([row for row in rows if row[1]]))

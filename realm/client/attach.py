@@ -118,7 +118,7 @@ class Attached:
         params["terminal"] = (*console.size(), console.line_modes())
         self._running.output(Drain(lambda data: console.show(ttys[0], data)), "screen")
         self._keys = self._running.input("keys")
-        self._running.notices |= {"raw": self._take_keyboard, "suspended": self._on_suspended}
+        self._running.events |= {"raw": self._take_keyboard, "suspended": self._on_suspended}
         self._handle(_signal.SIGWINCH, lambda _: self._resize())
         self._handle(_signal.SIGCONT, lambda _: console.take())
         if interactive:

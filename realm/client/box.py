@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from realm.client import arguments, dial
 from realm.client.arguments import StrPath
@@ -17,7 +17,11 @@ from realm.client.results import Contents, Output, Result
 from realm.client.running import Drain, Running
 from realm.kernel import errors
 from realm.kernel.errors import RealmError as RealmError
+from realm.protocol.defaults import AUDIT_LIMIT, LOG_LIMIT, WHY_LIMIT
 from realm.streams import Feed
+
+if TYPE_CHECKING:
+    from realm.protocol import results
 
 MAX_OUTPUT = 64 << 20
 _NOT_TALKING = (errors.VERSION_MISMATCH, errors.DAEMON_UNREACHABLE, errors.DAEMON_DIED)
@@ -84,7 +88,10 @@ class Box:
         with self._connection() as connection:
             return connection.call(operation, **params)
 
-    def _call_if_running(self, operation: str, **params: Any) -> dict[str, Any] | None:
+    #: The same, for the methods that say which type the result has.
+    _call: Callable[..., Any] = call
+
+    def _call_if_running(self, operation: str, **params: Any) -> Any:
         with self._connection() as connection:
             return connection.call(operation, **params) if connection.open(start=False) else None
 
@@ -168,11 +175,11 @@ class Box:
         cwd: StrPath = "",
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
-    ) -> dict[str, Any]:
+    ) -> results.JobInfo:
         """Start a command as a job, and describe it as `ps` does."""
-        return self.call("detach", **arguments.command(argv, cwd, env, timeout))
+        return self._call("detach", **arguments.command(argv, cwd, env, timeout))
 
-    def ps(self, *, all: bool = False) -> list[dict[str, Any]]:
+    def ps(self, *, all: bool = False) -> list[results.JobInfo]:
         found = self._call_if_running("ps", all=all)
         return list(found["jobs"]) if found else []
 
@@ -189,9 +196,11 @@ class Box:
                 return
             offset = part["offset"]
 
-    def kill(self, job: int, *, signal: int | None = None) -> dict[str, Any]:
+    def kill(self, job: int, *, signal: int | None = None) -> results.JobInfo:
         """End a job's whole tree and wait for that, or only send `signal` to its process group."""
-        return self.call("kill", job=job, signal=int(signal) if isinstance(signal, int) else signal)
+        return self._call(
+            "kill", job=job, signal=int(signal) if isinstance(signal, int) else signal
+        )
 
     def read(self, path: StrPath, *, offset: int = 0, length: int | None = None) -> Contents:
         found = self.call("read", path=arguments.path(path), offset=offset, length=length)
@@ -201,9 +210,9 @@ class Box:
 
     def write(
         self, path: StrPath, data: bytes | str, *, expect: str | None = None
-    ) -> dict[str, Any]:
+    ) -> results.FileWritten:
         """Replace a file in one step. `expect` is the hash last seen, or "" for no file yet."""
-        return self.call(
+        return self._call(
             "write", path=arguments.path(path), data=arguments.contents(data), expect=expect
         )
 
@@ -215,34 +224,34 @@ class Box:
         *,
         all: bool = False,
         expect: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> results.FileWritten:
         """Replace text that occurs exactly once in a file, or with `all` wherever it does."""
         texts = {"old": arguments.contents(old), "new": arguments.contents(new)}
-        return self.call("edit", path=arguments.path(path), **texts, all=all, expect=expect)
+        return self._call("edit", path=arguments.path(path), **texts, all=all, expect=expect)
 
-    def ls(self, path: StrPath = "", *, offset: int = 0) -> dict[str, Any]:
-        return self.call("ls", path=arguments.path(path), offset=offset)
+    def ls(self, path: StrPath = "", *, offset: int = 0) -> results.Listing:
+        return self._call("ls", path=arguments.path(path), offset=offset)
 
-    def init(self) -> dict[str, Any]:
-        return self.call("init")
+    def init(self) -> results.ProjectFile:
+        return self._call("init")
 
-    def trust(self, *, dry_run: bool = False, expect: str | None = None) -> dict[str, Any]:
-        return self.call("trust", dry_run=dry_run, expect=expect)
+    def trust(self, *, dry_run: bool = False, expect: str | None = None) -> results.Trusted:
+        return self._call("trust", dry_run=dry_run, expect=expect)
 
-    def allow(self, *hosts: str, private: bool = False, remove: bool = False) -> dict[str, Any]:
-        return self.call("allow", hosts=list(hosts), private=private, remove=remove)
+    def allow(self, *hosts: str, private: bool = False, remove: bool = False) -> results.Allowed:
+        return self._call("allow", hosts=list(hosts), private=private, remove=remove)
 
     def forward(
         self, port: int, host_port: int | None = None, *, remove: bool = False
-    ) -> dict[str, Any]:
+    ) -> results.Forwarded:
         """Publish a port on the host's loopback. A `host_port` of 0 is any that is free."""
         host_port = port if host_port is None else host_port
-        return self.call("forward", port=port, host_port=host_port, remove=remove)
+        return self._call("forward", port=port, host_port=host_port, remove=remove)
 
-    def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> dict[str, Any]:
-        return self.call("expose", paths=arguments.paths(paths), remove=remove)
+    def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> results.Exposed:
+        return self._call("expose", paths=arguments.paths(paths), remove=remove)
 
-    def audit(self, *, limit: int = 50, follow: bool = False) -> Iterator[dict[str, Any]]:
+    def audit(self, *, limit: int = AUDIT_LIMIT, follow: bool = False) -> Iterator[dict[str, Any]]:
         """The latest records, oldest first, and with `follow` each new one."""
         from realm.audit import reader
 
@@ -253,30 +262,31 @@ class Box:
 
         return chain.verify(self._audit_folder())
 
-    def why(self, *, limit: int = 20) -> list[dict[str, Any]]:
+    def why(self, *, limit: int = WHY_LIMIT) -> list[dict[str, Any]]:
         from realm.audit import reader
 
         return reader.denials(self._audit_folder(), limit)
 
     def _audit_folder(self) -> Path:
         from realm.audit import chain
+        from realm.workspace.state import state_folder
 
-        return Path(self._caller.folders.state_of(self.workspace), chain.FOLDER)
+        return state_folder(self._caller.folders, self.workspace) / chain.FOLDER
 
-    def checkpoint(self, label: str | None = None) -> dict[str, Any]:
-        return self.call("checkpoint", label=label)
+    def checkpoint(self, label: str | None = None) -> results.Checkpoint:
+        return self._call("checkpoint", label=label)
 
-    def capture_plan(self, paths: Sequence[StrPath] = ()) -> dict[str, Any]:
-        return self.call("capture_plan", paths=arguments.paths(paths))
+    def capture_plan(self, paths: Sequence[StrPath] = ()) -> results.PlannedCapture:
+        return self._call("capture_plan", paths=arguments.paths(paths))
 
-    def seal(self, token: str, label: str | None = None) -> dict[str, Any]:
-        return self.call("seal", token=token, label=label)
+    def seal(self, token: str, label: str | None = None) -> results.Checkpoint:
+        return self._call("seal", token=token, label=label)
 
-    def log(self, *, limit: int = 50) -> dict[str, Any]:
-        return self.call("log", limit=limit)
+    def log(self, *, limit: int = LOG_LIMIT) -> results.CheckpointList:
+        return self._call("log", limit=limit)
 
-    def diff(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> dict[str, Any]:
-        return self.call("diff", id=id, paths=arguments.paths(paths))
+    def diff(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> results.Diff:
+        return self._call("diff", id=id, paths=arguments.paths(paths))
 
     def undo(
         self,
@@ -286,12 +296,12 @@ class Box:
         dry_run: bool = False,
         expect: str | None = None,
         careful: bool = False,
-    ) -> dict[str, Any]:
+    ) -> results.Restored:
         """Take back the last step. With `expect`, a dry run's fingerprint: that or nothing.
 
         `careful` is for an agent: it refuses what may be the user's work, and protected files.
         """
-        return self.call(
+        return self._call(
             "undo",
             paths=arguments.paths(paths),
             step=step,
@@ -307,15 +317,35 @@ class Box:
         *,
         dry_run: bool = False,
         expect: str | None = None,
-    ) -> dict[str, Any]:
-        return self.call(
+    ) -> results.Restored:
+        return self._call(
             "restore", id=id, paths=arguments.paths(paths), dry_run=dry_run, expect=expect
         )
 
-    def gc(self, *, dry_run: bool = False) -> dict[str, Any]:
-        return self.call("gc", dry_run=dry_run)
+    def gc(self, *, dry_run: bool = False) -> results.Collected:
+        return self._call("gc", dry_run=dry_run)
 
-    def events(self) -> Iterator[dict[str, Any]]:
+    def workspaces(self) -> list[results.KeptWorkspace]:
+        """Every workspace that Realm keeps anything for, the last used first."""
+        from realm.workspace.inventory import Inventory
+
+        found = [kept.describe() for kept in Inventory(self._caller.folders)]
+        return sorted(found, key=lambda one: one["last_used"], reverse=True)
+
+    def forget(
+        self, *names: StrPath, gone: bool = False, dry_run: bool = False
+    ) -> results.Forgotten:
+        """Delete the history, grants, home and audit log of this workspace, or of those named.
+
+        A name is an id from `workspaces`, or an absolute path. No project's own files are touched.
+        """
+        return self._call("forget", names=arguments.paths(names), gone=gone, dry_run=dry_run)
+
+    def adopt(self, name: StrPath | None = None) -> results.Adopted:
+        """Take over what Realm keeps for the earlier folder at this path, or for the one named."""
+        return self._call("adopt", name=None if name is None else arguments.path(name))
+
+    def events(self) -> Iterator[results.StateInfo]:
         """The session's state now, and then each move, until the daemon stops."""
         with self._connection() as connection:
             found = connection.call("events", after=None)
@@ -328,16 +358,16 @@ class Box:
                 if error.code != errors.DAEMON_DIED:
                     raise
 
-    def up(self) -> dict[str, Any]:
-        return self.call("up")
+    def up(self) -> results.SessionStatus:
+        return self._call("up")
 
-    def retry(self) -> dict[str, Any]:
-        return self.call("retry")
+    def retry(self) -> results.SessionStatus:
+        return self._call("retry")
 
-    def reap(self) -> dict[str, Any]:
-        return self.call("reap")
+    def reap(self) -> results.Reaping:
+        return self._call("reap")
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> results.SessionStatus:
         """Describe the session. This starts neither it nor the daemon."""
         if found := self._call_if_running("status"):
             return found
@@ -345,7 +375,7 @@ class Box:
 
         return status.without_session(self.workspace, self._caller.folders)
 
-    def down(self, *, all: bool = False) -> dict[str, Any]:
+    def down(self, *, all: bool = False) -> results.Stopped:
         """Stop this workspace's session, or with `all` every session and the daemon."""
         operation = "down_all" if all else "down"
         records = os.path.join(self._caller.folders.state, "sessions")
@@ -361,7 +391,8 @@ class Box:
                     dial.stop(self._caller.folders)
                 raise
         daemon_stopped = all and dial.stop(self._caller.folders)
-        return (stopped or {"sessions_stopped": 0}) | {"daemon_stopped": daemon_stopped}
+        count = stopped["sessions_stopped"] if stopped else 0
+        return {"sessions_stopped": count, "daemon_stopped": daemon_stopped}
 
 
 def _result(outcome: dict[str, Any], stdout: bytes, stderr: bytes, truncated: bool) -> Result:

@@ -165,16 +165,16 @@ class Connection:
             raise self._died() from None
         messages = []
         for kind, body in iter(self._channel.take, None):
-            if kind == "notice" and isinstance(body, tuple):
+            if kind == "progress":
                 self.caller.on_progress(*body)
                 continue
             self.caller.on_progress(0, 0)
-            if kind == "notice" and isinstance(body, list):
-                self.caller.on_notice(*body)
-                continue
-            if kind == "error":
+            if kind == "notice":
+                self.caller.on_notice(body)
+            elif kind == "error":
                 raise RealmError.from_dict(body)
-            messages.append((kind, body))
+            else:
+                messages.append((kind, body))
         return messages
 
     def call(self, name: str, /, **params: Any) -> dict[str, Any]:

@@ -1,17 +1,22 @@
 """Runs every doctor check at once, without a daemon."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import trio
 
+from realm.audit import chain
 from realm.client.connection import Caller
 from realm.client.extensions import COMMANDS
+from realm.guard import memory
+from realm.history import database, recorder, restorer
 from realm.kernel import plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.registry import Group
 from realm.ports import Context, Finding, Plugin
 from realm.settings import loading, selection
+from realm.workspace.state import state_folder
 
 CHECK_SECONDS = 15
 
@@ -39,6 +44,21 @@ class _Examination:
             if choice.name == name:
                 return choice.make(self._caller.folders, self._caller.env)
         return None
+
+    def damaged_state(self) -> list[RealmError]:
+        folder, damaged = state_folder(*self._place), []
+        readers: list[Callable[[], object]] = [
+            lambda: memory.Memory.read(folder / memory.FILE),
+            lambda: database.check(folder / recorder.FOLDER),
+            lambda: restorer.read_journal(folder / recorder.FOLDER),
+            lambda: chain.verify(folder / chain.FOLDER),
+        ]
+        for read in readers:
+            try:
+                read()
+            except RealmError as error:
+                damaged.append(error)
+        return damaged
 
     def broken_plugins(self) -> list[RealmError]:
         groups: list[Group[Any]] = [*selection.GROUPS.values(), plugins.OPERATIONS, COMMANDS]

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
+    from realm.protocol.messages import CommandEvent
+
 # How long the processes that a command leaves behind get to finish their output, as `tee` would.
 _STRAGGLER_SECONDS = 0.05
 
@@ -81,8 +83,8 @@ class Running:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.loop = Loop()
-        #: What to do on each of the daemon's notices.
-        self.notices: dict[str, Callable[[], object]] = {"lingering": self._on_lingering}
+        #: What to do on each of the daemon's events.
+        self.events: dict[CommandEvent, Callable[[], object]] = {"lingering": self._on_lingering}
         self.keep_background = True
         self._lent: dict[str, int] = {}
         self._drains: list[Drain] = []
@@ -145,8 +147,8 @@ class Running:
         for kind, body in self.connection.read():
             if kind == "ok":
                 self._outcome = body
-            elif body in self.notices:
-                self.notices[body]()
+            elif body in self.events:
+                self.events[body]()
 
     def _on_lingering(self) -> None:
         self.flush()

@@ -35,7 +35,7 @@ async def _greet(daemon: Daemon, channel: AsyncChannel) -> bool:
         log.warning("refused a connection from user %d", uid)
         return False
     greeting = await channel.read_exactly(wire.GREETING_SIZE)
-    if greeting != wire.GREETING and greeting.startswith(b"realm ") and not daemon.busy:
+    if greeting != wire.GREETING and greeting.startswith(b"realm ") and not daemon.workspaces.busy:
         daemon.retiring.set()
     if daemon.retiring.is_set():
         channel.send_some(wire.RETIRING)
@@ -45,15 +45,18 @@ async def _greet(daemon: Daemon, channel: AsyncChannel) -> bool:
 
 
 async def _answer(daemon: Daemon, channel: AsyncChannel, client: Client) -> None:
-    with daemon.visit(client.workspace) as place:
+    with daemon.connection(client.workspace) as activity:
         while not daemon.retiring.is_set():
             name, params = await channel.areceive()
+            daemon.count_request(channel.last_size)
             if name is None:
                 # The answer to a question whose command has been killed since.
                 close_all(channel.take_fds())
                 continue
             try:
-                result = await pipeline.perform(Call(daemon, channel, client, place), name, params)
+                result = await pipeline.perform(
+                    Call(daemon, channel, client, activity), name, params
+                )
                 await channel.asend(("ok", result))
             except (EOFError, BrokenPipeError):
                 raise

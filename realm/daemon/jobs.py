@@ -4,15 +4,15 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Literal
 
 import trio
 
-from realm.history.service import OpenStep
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.states import Status
 from realm.ports import Process
+from realm.protocol.results import Ending, JobInfo
 from realm.streams import LARGE_PIPE, resize_pipe
 from realm.text import printable
 
@@ -20,8 +20,6 @@ MAX_RUNNING = 512
 MAX_DENIALS = 10
 KEPT_FINISHED = 16
 LOG_BYTES = 1 << 20
-
-Ending = Literal["exited", "killed", "timed out", "lost"]
 
 
 class JobOutput:
@@ -79,11 +77,10 @@ class Job:
         self.reason = ""
         #: The move that took the sandbox from under it.
         self.lost_to: Status | None = None
-        self.author: OpenStep | None = None
         self.notices: list[str] = []
         #: The limits that the sandbox hit while it ran.
         self.breaches: dict[str, RealmError] = {}
-        self.on_denial: Callable[[str], object] = lambda _: None
+        self.on_denial: Callable[[str], object] | None = None
         self._heard: set[str] = set()
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
@@ -111,7 +108,8 @@ class Job:
             too_many = len(self._heard) > MAX_DENIALS
             notice = "more was refused: see `realm why`" if too_many else f"{denial}; {denial.fix}"
             self.tell(notice)
-            self.on_denial(notice)
+            if self.on_denial:
+                self.on_denial(notice)
 
     def kill(self, reason: str) -> None:
         self.ending, self.reason = self.ending or "killed", self.reason or reason
@@ -124,8 +122,10 @@ class Job:
             with trio.CancelScope(shield=True):
                 await process.end()
 
-    def describe(self) -> dict[str, Any]:
-        running = "running" if self.exit_code is None else "background"
+    def describe(self) -> JobInfo:
+        running: Literal["running", "background"] = (
+            "running" if self.exit_code is None else "background"
+        )
         return {
             "id": self.id,
             "argv": self.argv,
@@ -140,6 +140,11 @@ class Jobs:
     def __init__(self) -> None:
         self.running: dict[int, Job] = {}
         self._finished: dict[int, Job] = {}
+        self._added = trio.lowlevel.ParkingLot()
+
+    async def any_running(self) -> None:
+        while not self.running:
+            await self._added.park()
 
     def add(self, argv: list[str], tag: str) -> Job:
         if len(self.running) >= MAX_RUNNING:
@@ -151,12 +156,15 @@ class Jobs:
         # As in a shell, numbers stay small: a finished foreground command gives its own back.
         job = Job(max([0, *self.running, *self._finished]) + 1, argv, tag)
         self.running[job.id] = job
+        self._added.unpark_all()
         return job
 
     def retire(self, job: Job) -> None:
         """Only a job with a log is worth remembering."""
         job.ending = job.ending or "exited"
         del self.running[job.id]
+        # It refers to the job, and the cycle would keep the command's arguments in memory.
+        job.on_denial = None
         job.done.set()
         if job.log:
             job.log.append(b"")
@@ -189,6 +197,10 @@ class Jobs:
     def hear(self, denial: RealmError) -> None:
         for job in self.running.values():
             job.hear(denial)
+
+    def end_all(self, error: RealmError) -> None:
+        for job in self.running.values():
+            job.kill(str(error))
 
     def lose(self, status: Status) -> None:
         for job in self.running.values():

@@ -8,9 +8,11 @@ from realm.audit.writer import Audit
 from realm.daemon.jobs import Jobs
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.kernel.failures import bounded
 from realm.ports import Metered, Sandbox
 
 _POLL_SECONDS = 0.2
+_END_SECONDS = 30
 _REASONS = {
     "memory_mb": "the sandbox reached its memory limit of {:.0f} MB, and Linux killed a process",
     "processes": "the sandbox reached its limit of {:.0f} processes and threads",
@@ -20,14 +22,13 @@ _REASONS = {
 class Limiter:
     """For one sandbox."""
 
-    def __init__(self, sandbox: Sandbox, jobs: Jobs, audit: Audit, tasks: trio.Nursery) -> None:
+    def __init__(self, sandbox: Sandbox, jobs: Jobs, audit: Audit) -> None:
         self.sandbox = sandbox
         self._meter = cast(Metered, sandbox) if isinstance(sandbox, Metered) else None
         self._jobs = jobs
         self._audit = audit
-        self._tasks = tasks
         self._counts: dict[str, int] = {}
-        self._polling = self._overrun = False
+        self._overrun = False
 
     def check(self) -> None:
         counts = dict(self._meter.breaches()) if self._meter else {}
@@ -45,17 +46,13 @@ class Limiter:
                 self._audit.deny(error)
         self._overrun |= "processes" in hit
 
-    def watch(self) -> None:
-        if self._meter and not self._polling:
-            self._polling = True
-            self._tasks.start_soon(self._poll, self._meter)
-
-    async def _poll(self, meter: Metered) -> None:
-        while self._jobs.running:
+    async def run(self) -> None:
+        while self._meter:
+            await self._jobs.any_running()
             await trio.sleep(_POLL_SECONDS)
             self.check()
             if self._overrun:
                 # Linux only refuses the next fork. A small command is not the cause of that.
                 self._overrun = False
-                await meter.end_largest(int(self.sandbox.limits["processes"]) // 4)
-        self._polling = False
+                with bounded(_END_SECONDS, "end the command with the most processes"):
+                    await self._meter.end_largest(int(self.sandbox.limits["processes"]) // 4)

@@ -1,4 +1,4 @@
-"""The daemon's main loop: accept connections, tidy up now and then, and stop when idle."""
+"""The daemon's main loop: accept connections, and stop when idle."""
 
 import _socket
 import logging
@@ -44,14 +44,14 @@ class Server:
             daemon = Daemon(self._where, tasks)
             tasks.start_soon(self._hangups.watch)
             tasks.start_soon(_retire_on_signal, daemon)
-            tasks.start_soon(daemon.recover)
+            tasks.start_soon(daemon.cleanup.run)
             async with trio.open_nursery() as front:
                 front.start_soon(self._accept, daemon, tasks)
                 front.start_soon(self._tick, daemon)
                 await daemon.retiring.wait()
                 front.cancel_scope.cancel()
             self._listener.close()
-            for failure in await daemon.stop_all("the daemon stopped"):
+            for failure in await daemon.workspaces.stop_all("the daemon stopped"):
                 log.warning("%s", failure)
             tasks.cancel_scope.cancel()
 
@@ -73,7 +73,6 @@ class Server:
         while self._holds_lock() and daemon.idle_for() < IDLE_SECONDS:
             if not os.path.exists(self._socket_path):
                 self._listen_again()
-            await daemon.tidy()
             _release_memory()
             await trio.sleep(TICK_SECONDS)
         daemon.retiring.set()

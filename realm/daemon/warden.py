@@ -2,15 +2,13 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import trio
 
 from realm.audit.writer import Audit
-from realm.folders import make_private
 from realm.guard import access, ask_git
 from realm.guard.keeper import PATIENCE_SECONDS, Keeper, Moment
 from realm.guard.masks import InGit
@@ -20,10 +18,12 @@ from realm.kernel.failures import bounded, to_realm_error
 from realm.policy.rules import Rules
 from realm.ports import Cover, Coverable, Sandbox
 from realm.text import abbreviate
+from realm.workspace.claims import Claim
 from realm.workspace.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
+RUNNING = "guard.running"
 _DRAIN_SECONDS = 0.02
 _BLIND_SECONDS = 2
 _COVER_SECONDS = 60
@@ -37,22 +37,20 @@ class Warden:
     def __init__(
         self,
         watcher: Watcher,
-        kept: Path,
-        tasks: trio.Nursery,
+        claim: Claim,
         audit: Audit,
         sandbox: Callable[[], Sandbox | None],
         on_failure: Callable[[RealmError], None],
     ) -> None:
         self._watcher = watcher
-        self._kept = kept
-        self._tasks = tasks
+        self._claim = claim
         self._audit = audit
         self._sandbox = sandbox
         self._on_failure = on_failure
         self._lock = trio.StrictFIFOLock()
-        self._watching = trio.CancelScope()
         self._stirred = trio.Event()
-        self.keeper: Keeper | None = None
+        self.keeper = Keeper(watcher, claim.state_folder, Rules(claim.path))
+        self._has_rules = False
         #: The variables for git inside.
         self.git_env: Mapping[str, str] = {}
         self._covered: Sandbox | None = None
@@ -63,36 +61,34 @@ class Warden:
         self._notices: list[str] = []
         self._announced: set[str] = set()
 
-    def use(self, rules: Rules) -> Keeper:
-        if self.keeper:
-            self.keeper.use(rules)
-            return self.keeper
-        make_private(self._kept)
-        self._marker = os.open(self._kept / "guard.running", os.O_RDWR | os.O_CREAT, 0o600)
+    def __enter__(self) -> "Warden":
+        marker = self._claim.state_folder / RUNNING
+        self._marker = os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
         self._suspect = os.pread(self._marker, 1, 0) == b"1"
-        self.keeper = Keeper(self._watcher, self._kept, rules)
-        self._covered, self._watching = None, trio.CancelScope()
-        self._tasks.start_soon(self._watch, self._watching)
-        return self.keeper
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._marker)
+        self.keeper.close()
 
     def is_hidden(self, path: str, inode: int, size: int, mtime_ns: int) -> bool:
         """For history, which must cover a secret that the driver cannot keep from commands."""
-        keeper = self.keeper
-        return bool(
-            keeper and keeper.is_hidden(path, (inode, size, mtime_ns)) and keeper.rules.enforced
-        )
+        if not self._has_rules:
+            raise RuntimeError("a capture began before the workspace's rules were known")
+        return self.keeper.is_hidden(path, (inode, size, mtime_ns)) and self.keeper.rules.enforced
 
-    def enter(self) -> None:
-        """A command or a write is about to start."""
-        assert self.keeper
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around a command or a write."""
         self.keeper.end_grace()
         self._watcher.listings.clear()
         self._mark(True)
         self._active += 1
         self._entries += 1
-
-    def leave(self) -> None:
-        self._active -= 1
+        try:
+            yield
+        finally:
+            self._active -= 1
 
     def _mark(self, suspect: bool) -> None:
         if suspect != self._suspect:
@@ -109,19 +105,21 @@ class Warden:
 
     def is_settled(self) -> bool:
         """This costs one system call."""
-        keeper = self.keeper
-        if not keeper or self._lock.locked() or self._is_due(keeper, self._sandbox()):
+        if self._lock.locked() or self._is_due(self.keeper, self._sandbox()):
             return False
         self._mark(self._active > 0)
         return True
 
-    async def settle(self, *, patient: bool = False) -> None:
-        """Bring the covers up to date."""
+    async def settle(self, rules: Rules | None = None, *, patient: bool = False) -> None:
+        """Bring the covers up to date, with the files and with any new `rules`."""
+        if rules:
+            self.keeper.use(rules)
+            self._has_rules = True
         if self.is_settled():
             return
         async with self._lock:
             for _ in range(_PASSES):
-                if not (keeper := self.keeper) or not await self._pass(keeper, patient):
+                if not await self._pass(self.keeper, patient):
                     return
         reason = "files that must be hidden or protected keep moving"
         raise RealmError(
@@ -132,6 +130,7 @@ class Warden:
         """Says whether another is needed."""
         moment, entries = Moment(self._suspect, self._active > 0, patient), self._entries
         if self._is_due(keeper, sandbox := self._sandbox()):
+            self._claim.require_current()
             if sandbox and sandbox is not self._covered:
                 keeper.forget_covers()
                 self._covered = sandbox
@@ -191,7 +190,7 @@ class Warden:
 
     def take_notices(self, *, failed: bool = False) -> list[str]:
         """A hidden file that was opened is named the first time, and after each failure."""
-        if (keeper := self.keeper) and keeper.opened:
+        if (keeper := self.keeper).opened:
             opened, keeper.opened = keeper.opened & keeper.hiding.hidden.keys(), set()
             for path in sorted(opened)[:_MAX_NOTICES]:
                 self._audit.deny(access.hidden(keeper.rules.relative(path)))
@@ -202,19 +201,22 @@ class Warden:
         notices, self._notices = self._notices, []
         return notices
 
-    async def _watch(self, scope: trio.CancelScope) -> None:
-        with scope:
-            async with trio.open_nursery() as both:
-                both.start_soon(self._react)
-                # Apart from the passes, or a large `rm -rf` would overflow the kernel's queue.
-                while inotify := self._watcher.inotify:
-                    await trio.lowlevel.wait_readable(inotify.fileno())
-                    self._watcher.drain()
-                    await trio.sleep(_DRAIN_SECONDS)
-                    self._stirred.set()
+    async def watch(self) -> None:
+        async with trio.open_nursery() as both:
+            both.start_soon(self._react)
+            # Apart from the passes, or a large `rm -rf` would overflow the kernel's queue.
+            while True:
+                if not self._watcher.inotify:
+                    await trio.sleep(_BLIND_SECONDS)
+                    continue
+                await trio.lowlevel.wait_readable(self._watcher.inotify.fileno())
+                self._watcher.drain()
+                await trio.sleep(_DRAIN_SECONDS)
+                self._stirred.set()
 
     async def _react(self) -> None:
-        while keeper := self.keeper:
+        keeper = self.keeper
+        while True:
             # Another caller may have drained the event that this would wait for.
             seconds = _BLIND_SECONDS if self._watcher.blind else PATIENCE_SECONDS / 8
             with trio.move_on_after(seconds if self._active or keeper.waiting else 5):
@@ -229,14 +231,3 @@ class Warden:
                 log.warning("%s", error)
                 self._on_failure(error)
             await trio.sleep(seconds if self._watcher.blind else 0)
-
-    async def close(self) -> None:
-        async with self._lock:
-            if (keeper := self.keeper) and not self._active:
-                self._watching.cancel()
-                self.keeper = None
-                self._announced.clear()
-                os.close(self._marker)
-                with trio.CancelScope(shield=True):
-                    await trio.lowlevel.cancel_shielded_checkpoint()
-                    await trio.to_thread.run_sync(keeper.close)

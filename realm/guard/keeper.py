@@ -13,7 +13,7 @@ from realm.guard.hiding import Hiding, Identity, identity_of
 from realm.guard.in_force import InForce, Place, Stamped, place_of
 from realm.guard.launchers import Launchers
 from realm.guard.masks import InGit, Masks, tree_of
-from realm.guard.memory import Memory
+from realm.guard.memory import FILE, Memory
 from realm.guard.mirrors import Mirrors
 from realm.guard.repositories import Repositories
 from realm.kernel.errors import RealmError
@@ -41,11 +41,13 @@ class Moment:
 class Keeper:
     def __init__(self, watcher: Watcher, kept: Path, rules: Rules) -> None:
         make_private(kept / "git")
-        self._file = kept / "guard.json"
-        remembered = Memory.load(self._file, root := os.stat(rules.workspace).st_ino)
+        self._file = kept / FILE
+        remembered = Memory.load(
+            self._file, rules.workspace, root := os.stat(rules.workspace).st_ino
+        )
         #: With nothing remembered, all that is there is the user's.
         self._is_first = remembered is None
-        self._memory = remembered or Memory(root)
+        self._memory = remembered or Memory(root, workspace=rules.workspace)
         self._saved = replace(self._memory)
         self._masks = Masks(kept / "etc")
         self._mirrors = Mirrors(kept / "git")

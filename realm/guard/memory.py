@@ -2,12 +2,18 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from realm.kernel import atomic
+from pydantic import TypeAdapter
+
+from realm.folders import within
+from realm.kernel import atomic, state_files
+from realm.workspace.inventory import path_in_guard_file
 
 FORMAT = 1
+FILE = "guard.json"
 
 
 @dataclass
@@ -27,15 +33,50 @@ class Memory:
     trusted: list[str] = field(default_factory=list)
     born: list[str] = field(default_factory=list)
     followed: list[str] = field(default_factory=list)
+    #: The path that those above start with. Version 0.1.0 did not write it.
+    workspace: str | None = None
 
     @classmethod
-    def load(cls, file: Path, root: int) -> "Memory | None":
-        try:
-            fields = json.loads(file.read_bytes())
-            usable = fields.pop("format") == FORMAT and fields["root"] == root
-            return cls(**fields) if usable else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+    def read(cls, file: Path) -> "Memory | None":
+        fix = (
+            "it lists the secrets that stay hidden after a command has moved or renamed them; "
+            "move any such file back, then delete this one"
+        )
+        return state_files.load(file, _validate, fix)
+
+    @classmethod
+    def load(cls, file: Path, workspace: str, root: int) -> "Memory | None":
+        if not (memory := cls.read(file)) or memory.root != root:
             return None
+        before = memory.workspace or path_in_guard_file(file.parent) or workspace
+
+        def moved(path: str) -> str:
+            return workspace + path[len(before) :] if within(path, before) else path
+
+        memory.hidden = {moved(path): entry for path, entry in memory.hidden.items()}
+        memory.lost = [[moved(path), entry] for path, entry in memory.lost]
+        for paths in (memory.trusted, memory.born, memory.followed):
+            paths[:] = map(moved, paths)
+        memory.workspace = workspace
+        return memory
 
     def save(self, file: Path) -> None:
-        atomic.write(file, json.dumps({"format": FORMAT, **vars(self)}).encode(), durable=False)
+        data = json.dumps({"format": FORMAT, **vars(self)}).encode()
+        atomic.write(file, data, durable=bool(self.hidden or self.lost))
+
+
+def _validate(fields: Any) -> Memory:
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise ValueError
+    memory = _adapter().validate_python(fields)
+    for path, entry in [*memory.hidden.items(), *memory.lost]:
+        if not (
+            isinstance(path, str) and isinstance(entry, list) and [*map(type, entry)] == [int] * 3
+        ):
+            raise ValueError
+    return memory
+
+
+@cache
+def _adapter() -> TypeAdapter[Memory]:
+    return TypeAdapter(Memory)

@@ -4,7 +4,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from realm.folders import make_private
@@ -63,6 +63,13 @@ def connect(folder: Path) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def check(folder: Path) -> None:
+    """Raise if there is a store that cannot be opened. It reads only the first pages."""
+    if (folder / FILE_NAME).exists():
+        with map_errors(folder), closing(connect(folder)) as db:
+            db.execute("SELECT max(id) FROM checkpoints")
 
 
 @contextmanager

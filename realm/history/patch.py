@@ -3,11 +3,11 @@
 import difflib
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Change, Entry, is_gits
 from realm.history.objects import Damaged, Reader
 from realm.history.store import counts, verb
+from realm.protocol.results import ChangedPath, ChangeList
 
 MAX_PATHS = 10_000
 _MAX_FILE = 512 << 10
@@ -16,10 +16,10 @@ _MAX_WORK = 3_000_000
 _KINDS = {FILE: "file", FOLDER: "folder", LINK: "symlink", LEFT_OUT: "left out"}
 
 
-def listing(changes: Mapping[str, Change]) -> dict[str, Any]:
+def listing(changes: Mapping[str, Change]) -> ChangeList:
     """The paths outside `.git` first, and at most `MAX_PATHS` of them."""
     paths = sorted(changes, key=lambda path: (is_gits(path), path))
-    rows = [
+    rows: list[ChangedPath] = [
         {
             "path": path,
             "change": verb(changes[path]),
@@ -61,7 +61,7 @@ def with_patches(
     changes: Mapping[str, Change],
     tick: Callable[[], None],
     is_secret: Callable[[str], bool],
-) -> dict[str, Any]:
+) -> ChangeList:
     found, budget = listing(changes), _MAX_PATCH
     for row in found["paths"]:
         change = changes[row["path"]]
@@ -71,6 +71,6 @@ def with_patches(
             old, new = (_lines(objects, entry) for entry in change)
             if old is not None and new is not None:
                 tick()
-                row["patch"] = "\n".join(_hunks(old, new))
-                budget -= len(row["patch"])
+                row["patch"] = text = "\n".join(_hunks(old, new))
+                budget -= len(text)
     return found

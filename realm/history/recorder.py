@@ -1,6 +1,5 @@
 """One workspace's history, kept up with its files. It blocks, and takes one caller at a time."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,15 +27,14 @@ _NONE: Mapping[str, Written] = {}
 
 class Recorder:
     def __init__(
-        self, watcher: Watcher, kept: Path, settings: HistorySettings, is_hidden: IsHidden
+        self, watcher: Watcher, state_folder: Path, settings: HistorySettings, is_hidden: IsHidden
     ) -> None:
         self.workspace = watcher.root
-        self.folder = kept / FOLDER
-        self._plans = kept / pruner.FOLDER
+        self.folder = state_folder / FOLDER
+        self._plans = state_folder / pruner.FOLDER
         self.coverage = Coverage(settings, is_hidden)
         self.store = CheckpointStore(database.connect(self.folder))
         self.watcher = watcher.listen()
-        self._root = os.stat(self.workspace)
         self._hints = Hints()
         self.progress: Progress = lambda done, total: None
         #: What the user should hear of, until someone takes it.
@@ -69,9 +67,7 @@ class Recorder:
         self._done, self._total, self._next_report = 0, 0, time.monotonic() + _PROGRESS_SECONDS
         try:
             with Tree(self.workspace) as tree:
-                root = os.fstat(tree.folder(""))
-                hints.everything |= not os.path.samestat(root, self._root)
-                self._root, self._hints = root, hints
+                self._hints = hints
                 planner = Planner(tree, self.store, self.coverage, self.watcher, self.advance)
                 yield tree, planner.plan(hints)
         except BaseException:

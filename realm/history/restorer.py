@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from realm.history import codes, patch, restore, restore_plan
 from realm.history.database import transaction
@@ -12,12 +14,14 @@ from realm.history.objects import Damaged, Reader, digest_of
 from realm.history.recorder import Recorder
 from realm.history.restore_plan import RestorePlan
 from realm.history.store import Cause
-from realm.kernel import atomic, errors
+from realm.kernel import atomic, errors, state_files
 from realm.kernel.errors import RealmError
+from realm.protocol.results import Checkpoint, Restored
 from realm.text import abbreviate
 from realm.workspace.tree import Tree, parent_of
 from realm.workspace.watcher import Hints
 
+JOURNAL_FILE = "restoring.json"
 # While files are being written, the moves are kept as the changes of this checkpoint number.
 _JOURNAL = -1
 # So much of what is checked before the writing need not be unpacked again for it.
@@ -35,6 +39,11 @@ class RestoreJournal:
     temporary: str = field(default_factory=restore.temporary_name)
 
 
+def read_journal(folder: Path) -> RestoreJournal | None:
+    fix = "delete it: an interrupted undo then stays half done, and `realm restore` can finish it"
+    return state_files.load(folder / JOURNAL_FILE, TypeAdapter(RestoreJournal).validate_python, fix)
+
+
 class Restorer:
     """`present` is the cause to record for whatever changed since the latest checkpoint."""
 
@@ -42,7 +51,7 @@ class Restorer:
         self._recorder = recorder
         self._store = recorder.store
         self._present = present
-        self._journal_file = recorder.folder / "restoring.json"
+        self._journal_file = recorder.folder / JOURNAL_FILE
         self._objects = Reader(self._store.db, _KEPT_BYTES)
         self._written: dict[str, Written] = {}
 
@@ -52,8 +61,8 @@ class Restorer:
         dry_run: bool,
         expect: str | None,
         number: int | None = None,
-        screen: Callable[[dict[str, Any], Iterable[str]], None] = lambda step, paths: None,
-    ) -> dict[str, Any]:
+        screen: Callable[[Checkpoint, Iterable[str]], None] = lambda step, paths: None,
+    ) -> Restored:
         """`screen` may refuse the step, with the paths that would be written."""
         self._recorder.capture(self._present)
         step, plan = self._last_step(only, number)
@@ -70,11 +79,9 @@ class Restorer:
         journal = RestoreJournal(
             Cause("undo", f"undo {step['id']}"), step["id"], list(only) if rest else []
         )
-        return self._go(plan, journal, dry_run, expect) | {"step": step}
+        return {**self._go(plan, journal, dry_run, expect), "step": step}
 
-    def _last_step(
-        self, only: Sequence[str], number: int | None
-    ) -> tuple[dict[str, Any], RestorePlan]:
+    def _last_step(self, only: Sequence[str], number: int | None) -> tuple[Checkpoint, RestorePlan]:
         for step in self._store.steps():
             if number in (None, step["id"]):
                 plan = restore_plan.back_from(self._store, step, only)
@@ -86,7 +93,7 @@ class Restorer:
 
     def restore(
         self, name: int | str, only: Sequence[str], dry_run: bool, expect: str | None
-    ) -> dict[str, Any]:
+    ) -> Restored:
         target = self._store.find(name)
         # A preview has just scanned.
         self._recorder.capture(self._present, scan=not expect)
@@ -99,7 +106,7 @@ class Restorer:
             plan, f"restore {target['id']}", "move it away, or restore other paths"
         )
         journal = RestoreJournal(Cause("restore", f"restore {target['id']}"))
-        return self._go(plan, journal, dry_run, expect) | {"checkpoint": target}
+        return {**self._go(plan, journal, dry_run, expect), "checkpoint": target}
 
     def _settled(self, plan: RestorePlan, find: Callable[[], RestorePlan]) -> RestorePlan:
         """Read again every file that would be overwritten: the watcher and stat can both miss."""
@@ -112,12 +119,16 @@ class Restorer:
 
     def _go(
         self, plan: RestorePlan, journal: RestoreJournal, dry_run: bool, expect: str | None
-    ) -> dict[str, Any]:
+    ) -> Restored:
         fingerprint = digest_of(ascii((journal.cause, sorted(plan.moves.items()))).encode()).hex()
         if expect and expect != fingerprint:
             reason = "the files or the history changed since the preview, and nothing was written"
             raise RealmError(errors.LOCK_CONFLICT, reason, "run it again")
-        report: dict[str, Any] = patch.listing(plan.moves) | {
+        listed = patch.listing(plan.moves)
+        report: Restored = {
+            "paths": listed["paths"],
+            "more": listed["more"],
+            "counts": listed["counts"],
             "not_covered": plan.not_covered[: patch.MAX_PATHS],
             "fingerprint": fingerprint,
             "saved": self._store.latest(),
@@ -137,10 +148,10 @@ class Restorer:
             self._apply(
                 {p: m for p, m in back.items() if p not in failed or _is_dropped(m)}, journal
             )
-        done = self._conclude(moves, journal, failed)
+        report["id"], report["failed"] = self._conclude(moves, journal, failed)
         if full:
             raise errors.from_os_error(full, "write the files, so this was rolled back")
-        return report | done
+        return report
 
     def _verify(self, moves: dict[str, Change]) -> None:
         """Both ends: what will be written, and the copy of what that replaces."""
@@ -179,7 +190,8 @@ class Restorer:
 
     def _conclude(
         self, paths: Iterable[str], journal: RestoreJournal, failed: dict[str, OSError]
-    ) -> dict[str, Any]:
+    ) -> tuple[int | None, dict[str, str]]:
+        """Gives the checkpoint that this made, and why each path that failed did."""
         self._recorder.watcher.give(Hints(paths=set(paths)))
         made = self._recorder.capture(journal.cause, written=self._written)
         with transaction(self._store.db):
@@ -190,13 +202,14 @@ class Restorer:
             self._store.put_changes(_JOURNAL, {})
         self._recorder.interrupted = False
         reasons = {path: str(failed[path].strerror) for path in list(failed)[: patch.MAX_PATHS]}
-        return {"id": made, "failed": reasons}
+        return made, reasons
 
     def finish_interrupted(self) -> None:
         """Finish an undo or restore that a crash stopped, sparing any edit since."""
         if saved := self._store.changes(_JOURNAL):
-            fields = json.loads(self._journal_file.read_bytes())
-            journal = RestoreJournal(**fields | {"cause": Cause(**fields["cause"])})
+            if not (journal := read_journal(self._recorder.folder)):
+                self._give_up()
+                return
             with Tree(self._recorder.workspace) as tree:
                 restore.remove_temporaries(tree, saved, journal.temporary)
             edits = self._recorder.capture(Cause(), scan=True, reread=saved)
@@ -206,10 +219,18 @@ class Restorer:
             left = self._with_locked_parents(left)
             if edits:
                 self._store.withdraw(edits, ours)
-            failed = self._conclude(ours, journal, self._apply(left, journal))["failed"]
+            failed = self._conclude(ours, journal, self._apply(left, journal))[1]
             but = f", but for {abbreviate(list(failed))}" if failed else ""
             self._recorder.notices.append(f"finished an interrupted {journal.cause.command}{but}")
         self._recorder.interrupted = False
+
+    def _give_up(self) -> None:
+        self._recorder.capture(Cause(), scan=True)
+        self._store.put_changes(_JOURNAL, {})
+        self._recorder.interrupted = False
+        self._recorder.notices.append(
+            "an interrupted undo or restore was not finished; see `realm log`, and `realm restore`"
+        )
 
 
 def _is_dropped(move: Change) -> bool:

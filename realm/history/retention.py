@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from realm.history.database import compact, transaction
 from realm.history.entries import unpack
 from realm.history.objects import Damaged, Reader
 from realm.history.store import CheckpointStore
+from realm.protocol.results import Checkpoint
 from realm.settings.model import HistorySettings
 
 DAY = 86400
 
 
-def evictable(checkpoints: Sequence[dict[str, Any]], now: float, days: float) -> list[int]:
+def evictable(checkpoints: Sequence[Checkpoint], now: float, days: float) -> list[int]:
     """Oldest first, from newest first. Never the latest, a labelled one or the last 24 hours."""
     old = (one for one in checkpoints[1:] if now - one["at"] > max(days, 1) * DAY)
     return sorted(one["id"] for one in old if one["label"] is None)

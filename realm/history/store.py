@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from realm.history import codes
 from realm.history.database import transaction
@@ -23,6 +23,7 @@ from realm.history.entries import (
     unpack,
 )
 from realm.kernel.errors import RealmError
+from realm.protocol.results import Checkpoint
 
 #: `undo` takes back a `command` or a `restore`. A `gap` is what is left of evicted checkpoints.
 Kind = Literal["start", "edits", "command", "undo", "restore", "gap"]
@@ -169,27 +170,20 @@ class CheckpointStore:
             os.fsdecode(p): Change(unpack(old), unpack(new)) for p, (old, new) in merged.items()
         }
 
-    def checkpoints(
-        self, where: str = "kind != 'gap'", *values: object
-    ) -> Iterator[dict[str, Any]]:
+    def checkpoints(self, where: str = "kind != 'gap'", *values: object) -> Iterator[Checkpoint]:
         """Newest first."""
         query = (
             f"SELECT id, at, kind, undone, details FROM checkpoints WHERE {where} ORDER BY id DESC"
         )
         for number, at, kind, undone, details in self.db.execute(query, values):
-            yield {
-                "id": number,
-                "at": at,
-                "kind": kind,
-                "undone": bool(undone),
-                **json.loads(details),
-            }
+            found: Checkpoint = json.loads(details)
+            yield {"id": number, "at": at, "kind": kind, "undone": bool(undone), **found}
 
-    def steps(self) -> Iterator[dict[str, Any]]:
+    def steps(self) -> Iterator[Checkpoint]:
         """Those that `undo` can still take back."""
         return self.checkpoints("kind IN ('command', 'restore') AND NOT undone")
 
-    def find(self, name: int | str) -> dict[str, Any]:
+    def find(self, name: int | str) -> Checkpoint:
         """A checkpoint by its id, or the latest one with this label."""
         for found in self.checkpoints():
             if str(name) in (str(found["id"]), found["label"]):

@@ -1,14 +1,11 @@
 """The mutation gate: whether a command or a write may go ahead in a given state."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from realm.kernel import errors
 from realm.kernel.errors import Code
 from realm.kernel.states import State
-from realm.ports import Mode
-
-Mutation = Literal["command", "write"]
+from realm.ports import Mode, Mutation
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import trio
 
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import to_realm_error
-from realm.kernel.gate import Mutation, gate
+from realm.kernel.gate import gate
 from realm.kernel.health import Health
 from realm.kernel.stack import SessionPlan, Stack
 from realm.kernel.states import Machine, State
 from realm.kernel.store import Store, new_session_id
-from realm.ports import Bridge, Command, Mode, Process
+from realm.ports import Bridge, Command, Mode, Mutation, Process, Sandbox
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +26,11 @@ _FIXES = {
 
 
 class Session:
-    def __init__(self, store: Store, owner: str, tasks: trio.Nursery) -> None:
+    def __init__(self, store: Store, owner: str, tasks: trio.Nursery, machine: Machine) -> None:
         self._store = store
         self._owner = owner
         self._tasks = tasks
-        self.machine = Machine()
+        self.machine = machine
         # The latest start, and all starts that still have something to tear down.
         self.stack: Stack | None = None
         self._standing: list[Stack] = []
@@ -90,6 +90,11 @@ class Session:
         self.check("command", "fail-closed")
         assert self.stack
         return await (self.stack.plan.runtime or self.stack.sandbox).spawn(command)
+
+    def sandbox(self) -> Sandbox | None:
+        """The one that is up."""
+        is_up = self.machine.state in (State.ACTIVE, State.DEGRADED)
+        return self.stack.sandbox if self.stack and is_up else None
 
     @property
     def bridge(self) -> Bridge | None:

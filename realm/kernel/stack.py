@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import trio
@@ -33,6 +34,8 @@ class SessionPlan:
     required_limits: frozenset[str] = frozenset()
     startup_timeout: float = 30
     stop_timeout: float = 10
+    # Entered once the sandbox exists, and left before it is removed.
+    attach: Callable[[Sandbox, trio.Nursery], AbstractAsyncContextManager[object]] | None = None
 
 
 def require(driver: SandboxDriver, name: str, needs: Mapping[Capability, str]) -> None:
@@ -64,7 +67,7 @@ class Stack:
         require(plan.driver, plan.target.driver, plan.needs)
         with trio.move_on_after(plan.startup_timeout) as budget:
             await self._create()
-            tasks.start_soon(self._watch)
+            await tasks.start(self._attend, tasks)
             if plan.runtime:
                 self._runtime = plan.runtime
                 tasks.start_soon(supervise, plan.runtime, self.sandbox, self.health.on_runtime)
@@ -102,8 +105,10 @@ class Stack:
                 "remove that from [limits], or see `realm doctor` for how to get cgroups",
             )
 
-    async def _watch(self) -> None:
-        how = await self.sandbox.wait()
+    async def _attend(self, tasks: trio.Nursery, task_status: trio.TaskStatus[None]) -> None:
+        async with self.plan.attach(self.sandbox, tasks) if self.plan.attach else nullcontext():
+            task_status.started()
+            how = await self.sandbox.wait()
         raise RealmError(
             errors.SANDBOX_DIED, f"the sandbox ended: {how}", "the next command starts a new one"
         )

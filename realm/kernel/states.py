@@ -67,6 +67,9 @@ class Machine:
     def subscribe(self, subscriber: Callable[[Status], None]) -> None:
         self._subscribers.append(subscriber)
 
+    def unsubscribe(self, subscriber: Callable[[Status], None]) -> None:
+        self._subscribers.remove(subscriber)
+
     async def next_move(self) -> None:
         await self._moved.wait()
 

@@ -114,6 +114,9 @@ class Egress:
                         listen(await self._network.stream(address), address, target.port)
                     )
             self._open[target] = self._listeners.open(sockets, partial(self._serve, target))
+            if target.port not in self.rules.ports(host):
+                # The sandbox ended while this waited for a socket.
+                self._open.pop(target).close()
         return clashes
 
     async def _serve(self, target: Endpoint, client: socket.socket) -> bool:

@@ -11,6 +11,7 @@ from realm.network.egress import HOST_UNREACHABLE, PORT_IN_USE
 from realm.network.listeners import Listener, Listeners, listen
 from realm.network.sandbox_network import SandboxNetwork
 from realm.network.upstream import LOOPBACK
+from realm.protocol.results import Forward
 
 
 class Forwards:
@@ -21,7 +22,7 @@ class Forwards:
         self.network: SandboxNetwork | None = None
         self._open: dict[int, tuple[int, Listener]] = {}
 
-    def listed(self) -> list[dict[str, int]]:
+    def listed(self) -> list[Forward]:
         return [{"host_port": one, "port": port} for one, (port, _) in sorted(self._open.items())]
 
     def add(self, host_port: int, port: int) -> int:

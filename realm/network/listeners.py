@@ -90,6 +90,8 @@ class Listeners:
             self._report(to_realm_error(refusals, "relay a connection"))
         except* OSError as failures:
             log.debug("%s", failures)
+        except* Exception as faults:
+            self._report(to_realm_error(faults, "relay a connection", errors.INTERNAL_ERROR))
         finally:
             self._connections -= 1
             listener.connections -= 1

@@ -1,6 +1,7 @@
 """Keeps a workspace's network in step with its sandbox and settings, and tells jobs of denials."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
 import trio
 
@@ -10,9 +11,10 @@ from realm.kernel.failures import bounded
 from realm.network.egress import Egress
 from realm.network.forwards import Forwards
 from realm.network.listeners import Listeners
+from realm.network.proxies import proxies_in
 from realm.network.sandbox_network import SandboxNetwork
-from realm.network.upstream import Upstream, proxies_in
-from realm.policy.hosts import AllowList, Endpoint
+from realm.network.upstream import Upstream
+from realm.policy.hosts import LOCALHOST, AllowList, Endpoint
 from realm.ports import Allowing, Sandbox, Wired
 from realm.sandbox.resolution import ResolvedPolicy
 
@@ -30,7 +32,6 @@ class Network:
     ) -> None:
         self._tell = tell
         self._audit = audit
-        self._tasks = tasks
         self._listeners = Listeners(tasks, self._report)
         self._upstream = Upstream()
         self.forwards = Forwards(self._listeners)
@@ -43,44 +44,57 @@ class Network:
         self.clashes: list[Endpoint] = []
         self._audited: set[str] = set()
 
-    async def use(self, sandbox: Sandbox, current: ResolvedPolicy, env: Mapping[str, str]) -> None:
+    @asynccontextmanager
+    async def attach(self, sandbox: Sandbox, tasks: trio.Nursery) -> AsyncIterator[None]:
+        """Serve one sandbox, from its start to its end. Nothing is allowed until `use`."""
+        with ExitStack() as parts:
+            parts.callback(self._detach)
+            if isinstance(sandbox, Wired):
+                network = parts.enter_context(closing(SandboxNetwork(sandbox)))
+                egress = Egress(network, self._listeners, self._upstream, self._report)
+                parts.callback(egress.close)
+                with bounded(_SECONDS, "set up the sandbox's network"):
+                    await egress.start(tasks)
+                self._egress, self.forwards.network = egress, network
+            self._sandbox = sandbox
+            yield
+
+    def _detach(self) -> None:
+        self._sandbox = self._egress = self._rules = self.forwards.network = None
+
+    def check(self, policy: ResolvedPolicy, env: Mapping[str, str]) -> None:
+        """Refuse a caller whose proxy is needed and cannot be used. No other caller gets it."""
+        if env is not self._env and any(one.host != LOCALHOST for one in policy.network.allowed):
+            proxies_in(env)
+
+    async def use(self, policy: ResolvedPolicy, env: Mapping[str, str]) -> None:
+        if not (sandbox := self._sandbox):
+            return
         if env is not self._env:
-            # It lasts for the session: hosts start `realm mcp` with few of the user's variables.
-            self._env, self._upstream.proxies = env, proxies_in(env) or self._upstream.proxies
-        self._upstream.pinned = current.settings.network.hosts
-        rules = current.network
-        if sandbox is self._sandbox and (rules is self._rules or rules == self._rules):
+            with suppress(RealmError):
+                # They last for the session: hosts start `realm mcp` with few of the variables.
+                self._upstream.proxies = proxies_in(env) or self._upstream.proxies
+                self._env = env
+        self._upstream.pinned = policy.settings.network.hosts
+        rules = policy.network
+        if rules is self._rules or rules == self._rules:
             return
         async with self._lock:
-            with bounded(_SECONDS, "set up the sandbox's network"):
-                if sandbox is not self._sandbox:
-                    await self._attach(sandbox)
+            if sandbox is not self._sandbox:
+                return
+            with bounded(_SECONDS, "update the sandbox's allow-list"):
                 before, self._rules = self._rules, None
                 if self._egress:
                     self.clashes = await self._egress.apply(rules)
                 elif before or sandbox.spec.allowed != rules.allowed:
                     await _pass_on(sandbox, rules)
+            if sandbox is self._sandbox:
                 self._rules = rules
 
-    async def _attach(self, sandbox: Sandbox) -> None:
-        self.detach()
-        if isinstance(sandbox, Wired):
-            network = SandboxNetwork(sandbox)
-            egress = Egress(network, self._listeners, self._upstream, self._report)
-            await egress.start(self._tasks)
-            self._egress, self.forwards.network = egress, network
-        self._sandbox = sandbox
-
-    def detach(self) -> None:
-        if self._egress:
-            self._egress.close()
-        if self.forwards.network:
-            self.forwards.network.close()
-        self._sandbox = self._egress = self._rules = self.forwards.network = None
-
-    def end_session(self) -> None:
+    def close(self) -> None:
+        """End what lasts for a session, even if its sandbox dies: the forwards and the proxy."""
         self.forwards.close()
-        self._env, self._upstream.proxies, self.clashes = {}, {}, []
+        self._env, self._upstream.proxies, self.clashes = {}, None, []
 
     def flush(self) -> None:
         if self._egress:

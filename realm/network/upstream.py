@@ -4,15 +4,13 @@ import base64
 import re
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
-from ipaddress import ip_address, ip_network
-from urllib.parse import unquote, urlsplit
 
 import trio
 
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.network import relay
+from realm.network.proxies import Proxies, Proxy
 from realm.policy.hosts import LOCALHOST, AllowList, Endpoint, is_address, kind_of
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
@@ -28,38 +26,18 @@ async def system_resolver(name: str) -> list[str]:
     return sorted(dict.fromkeys(str(one[4][0]) for one in found), key=lambda one: ":" in one)
 
 
-def proxies_in(env: Mapping[str, str]) -> dict[str, str]:
-    """As curl reads them: a name in lower case wins."""
-    names = {kind: f"{kind}_proxy" for kind in ("https", "http", "all", "no")}
-    found = {kind: env.get(name) or env.get(name.upper()) for kind, name in names.items()}
-    return {kind: value for kind, value in found.items() if value}
-
-
-def proxy_for(target: Endpoint, proxies: Mapping[str, str]) -> str | None:
-    proxy = proxies.get("http" if target.port == 80 else "https") or proxies.get("all")
-    if not proxy or target.host == LOCALHOST:
-        return None
-    for entry in proxies.get("no", "").split(",") if is_address(target.host) else ():
-        with suppress(ValueError):
-            if ip_address(target.host) in ip_network(entry.strip(), strict=False):
-                return None
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-    direct = {"no": proxies.get("no", "").replace("*.", ".")}
-    return None if proxy_bypass_environment(str(target), direct) else proxy
-
-
 class Upstream:
     def __init__(self, resolver: Resolver = system_resolver) -> None:
         self._resolver = resolver
         self._kept: dict[str, tuple[float, Sequence[str]]] = {}
         #: Addresses that the settings give in place of a look-up.
         self.pinned: Mapping[str, str] = {}
-        self.proxies: Mapping[str, str] = {}
+        self.proxies: Proxies | None = None
 
     async def connect(self, target: Endpoint, rules: AllowList) -> socket.socket:
         """Raises OSError if it cannot be reached."""
-        if target.host not in self.pinned and (proxy := proxy_for(target, self.proxies)):
+        proxy = self.proxies and target.host not in self.pinned and self.proxies.route(target)
+        if proxy:
             return await self._tunnel(proxy, target)
         addresses = await self._addresses(target.host)
         if not (permitted := [one for one in addresses if not rules.lacks(target, one)]):
@@ -86,20 +64,14 @@ class Upstream:
             self._kept[host] = trio.current_time() + _KEPT_SECONDS, addresses
         return addresses
 
-    async def _tunnel(self, proxy: str, target: Endpoint) -> socket.socket:
-        try:
-            url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-            host, port = url.hostname if url.scheme == "http" else None, url.port or 80
-        except ValueError:
-            host = None
-        if not host:
+    async def _tunnel(self, proxy: Proxy, target: Endpoint) -> socket.socket:
+        if proxy.scheme != "http":
             raise OSError(0, "your proxy is not of the form http://HOST:PORT")
         lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
-        if url.username:
-            login = f"{unquote(url.username)}:{unquote(url.password or '')}".encode()
-            lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")
+        if proxy.login:
+            lines.append(f"Proxy-Authorization: Basic {base64.b64encode(proxy.login).decode()}")
         try:
-            sock = await _first_to_answer(await self._addresses(host), port)
+            sock = await _first_to_answer(await self._addresses(proxy.host), proxy.port)
         except OSError as error:
             raise OSError(0, f"your proxy does not answer: {error.strerror}") from None
         try:

@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, Field
 
 from realm.daemon.jobs import Job, JobOutput
 from realm.folders import within
+from realm.history.service import OpenStep
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import to_realm_error
@@ -18,7 +20,8 @@ from realm.kernel.states import State
 from realm.operations.call import Call, close_all
 from realm.operations.parameters import CString, Size, require_c_string
 from realm.policy import hosts
-from realm.ports import Command, Exit, Model, Terminal
+from realm.ports import Command, Exit, Model, Terminal, operation
+from realm.protocol import results
 from realm.sandbox import shell
 from realm.settings.model import Seconds
 
@@ -44,7 +47,7 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-class Detach(Model):
+class DetachParams(Model):
     argv: Annotated[list[str], AfterValidator(_runnable)]
     #: Whether `argv` is one line of shell.
     shell: bool = False
@@ -57,7 +60,7 @@ class Detach(Model):
     timeout: Seconds | None = None
 
 
-class Run(Detach):
+class RunParams(DetachParams):
     #: What each descriptor that came with the request is for.
     streams: list[Literal["stdin", "stdout", "stderr", "keys", "screen"]]
     #: Rows, columns and modes.
@@ -67,9 +70,9 @@ class Run(Detach):
 
 
 def _command(
-    call: Call, params: Detach, fds: dict[str, int], terminal: Terminal | None = None
+    call: Call, params: DetachParams, fds: dict[str, int], terminal: Terminal | None = None
 ) -> Command:
-    workspace = cwd = call.place.path
+    workspace = cwd = call.workspace.path
     if params.cwd and params.cwd != workspace:
         cwd = os.path.realpath(os.path.join(workspace, params.cwd))
         if not within(cwd, workspace):
@@ -82,19 +85,21 @@ def _command(
             raise RealmError(
                 errors.SCHEMA_INVALID, f"there is no folder {cwd}", "make it, or choose another"
             )
-    env = {**call.profile.spec.env, **call.passed_in(), "PWD": cwd, **(params.env or {})}
+    env = {**call.policy.spec.env, **call.passed_in(), "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
     argv = params.argv
     if params.shell:
-        argv = shell.argv_for(argv[0], call.profile, params.shell_name, moves=params.moves)
+        argv = shell.argv_for(argv[0], call.policy, params.shell_name, moves=params.moves)
     return Command(argv, cwd, env, *stdio, terminal, call.client.umask)
 
 
 async def _attempt(call: Call, job: Job, command: Command) -> Exit:
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
+            # It may have been killed while it waited for its checkpoint.
+            await trio.lowlevel.checkpoint_if_cancelled()
             job.lost_to = None
-            job.process = await call.spawn(command)
+            job.process = await call.workspace.session.spawn(command)
             return await job.process.wait()
         except RealmError as error:
             if error.code != errors.COMMAND_NOT_STARTED or not attempts_left:
@@ -102,8 +107,8 @@ async def _attempt(call: Call, job: Job, command: Command) -> Exit:
         await job.end_process()
         # Long enough for the kernel to see it, if the whole sandbox died.
         await trio.sleep(0.02)
-        await call.place.admit(call.client, "command")
-        await call.place.guard(call.profile)
+        await call.workspace.admit(call.client, call.policy, "command", call.progress)
+        await call.workspace.guard(call.policy)
     raise AssertionError
 
 
@@ -126,7 +131,7 @@ async def _execute(call: Call, job: Job, command: Command, timeout: float | None
         if not job.lost_to:
             # If the whole sandbox died, the kernel is about to say so.
             with trio.move_on_after(_CAUSE_SECONDS):
-                await call.place.session.machine.leave(State.ACTIVE)
+                await call.workspace.session.machine.leave(State.ACTIVE)
         if not job.lost_to:
             raise
     if job.ending:
@@ -141,50 +146,39 @@ async def _execute(call: Call, job: Job, command: Command, timeout: float | None
 
 
 def _hit_a_limit(call: Call, job: Job) -> bool:
-    if call.place.limiter:
-        call.place.limiter.check()
+    if (live := call.workspace.live) and live.limiter:
+        live.limiter.check()
     return bool(job.breaches)
 
 
-async def _admit(call: Call, params: Detach, tag: str = "") -> Job:
-    """A new job, after the checkpoint that it can be undone to."""
-    place, argv = call.place, ["sh", "-c", *params.argv] if params.shell else params.argv
-    author = await place.begin(call.profile, argv, call.progress, call.private_values(params.env))
+@asynccontextmanager
+async def _open_job(
+    call: Call, params: DetachParams, tag: str = ""
+) -> AsyncIterator[tuple[Job, OpenStep]]:
+    """A job and its step. Leaving ends what is left of the command, and records its changes."""
+    workspace, argv = call.workspace, ["sh", "-c", *params.argv] if params.shell else params.argv
+    private = call.private_values(params.env)
+    job = workspace.jobs.add(argv, tag)
     try:
-        job = place.jobs.add(argv, tag)
-    except RealmError:
-        await place.finish(call.profile, author)
-        raise
-    job.author = author
-    place.uplink.forget_denials()
-    if place.limiter:
-        place.limiter.watch()
-    return job
-
-
-async def _record(call: Call, job: Job, *, last: bool) -> None:
-    assert job.author
-    notices = await call.place.finish(
-        call.profile, job.author, last=last, failed=job.exit_code != 0
-    )
-    if _hit_a_limit(call, job):
-        notices += [f"{error}; {error.fix}" for error in job.breaches.values()]
-    call.place.uplink.flush()
-    for notice in notices:
-        job.tell(notice)
-
-
-async def _finish(call: Call, job: Job) -> None:
-    try:
-        await job.end_process()
+        async with workspace.step(call.policy, argv, call.progress, job.tell, private) as step:
+            workspace.network.forget_denials()
+            try:
+                yield job, step
+            finally:
+                step.failed = job.exit_code != 0
+                await job.end_process()
     finally:
-        try:
-            await _record(call, job, last=True)
-        finally:
-            call.place.jobs.retire(job)
-            if job.log:
-                ended = {"job": job.id, "ending": job.ending, "exit_code": job.exit_code}
-                call.place.audit.note("job", id=call.id, **ended)
+        _tell_of_limits(call, job)
+        workspace.jobs.retire(job)
+        if job.log:
+            ended = {"job": job.id, "ending": job.ending, "exit_code": job.exit_code}
+            workspace.audit.note("job", id=call.id, **ended)
+
+
+def _tell_of_limits(call: Call, job: Job) -> None:
+    if _hit_a_limit(call, job):
+        for error in job.breaches.values():
+            job.tell(f"{error}; {error.fix}")
 
 
 async def _linger(call: Call, job: Job) -> None:
@@ -198,16 +192,6 @@ async def _linger(call: Call, job: Job) -> None:
         job.ending = "killed"
 
 
-def _outcome(job: Job) -> dict[str, Any]:
-    return {
-        "exit_code": job.exit_code,
-        "ending": job.ending,
-        "reason": job.reason,
-        "notices": job.notices,
-        "job": job.id if job.log else None,
-    }
-
-
 def _speak_up(call: Call, job: Job) -> None:
     """Say early what is blocked: npm retries for a minute, and an agent runs for hours."""
 
@@ -217,59 +201,61 @@ def _speak_up(call: Call, job: Job) -> None:
             call.say(notice)
 
     if (program := os.path.basename(job.argv[0])) not in hosts.AGENTS:
-        job.on_denial = lambda text: call.daemon.tasks.start_soon(say_if_still_running, text)
-    elif not call.profile.network.allowed:
+        job.on_denial = lambda notice: call.workspace.tasks.start_soon(say_if_still_running, notice)
+    elif not call.policy.network.allowed:
         # Only now: later words would spoil its screen.
         call.say(f"{program} cannot reach its model yet; to allow that: realm allow {program}")
 
 
-async def run(call: Call, params: Run) -> dict[str, Any]:
-    lent = call.take_fds(len(params.streams))
-    job = None
-    try:
+@operation(mutation="command", step="own")
+async def run(call: Call, params: RunParams) -> results.Ran:
+    async with AsyncExitStack() as held:
+        held.callback(close_all, lent := call.take_fds(len(params.streams)))
         fds: dict[str, int] = dict(zip(params.streams, lent, strict=True))
         terminal = params.terminal and Terminal(
-            *params.terminal, fds["keys"], fds["screen"], call.notify
+            *params.terminal, fds["keys"], fds["screen"], call.announce
         )
         command = _command(call, params, fds, terminal)
-        job = await _admit(call, params, params.tag)
+        job, step = await held.enter_async_context(_open_job(call, params, params.tag))
         _speak_up(call, job)
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
-            await _record(call, job, last=False)
+            step.failed = job.exit_code != 0
+            await call.workspace.record(call.policy, step, job.tell)
+            _tell_of_limits(call, job)
             # The client hands over its ends of the pipes, or the job would die of SIGPIPE.
             with job.interruptible():
                 keep, count = await call.ask("lingering")
                 if keep:
-                    _to_background(call, job, call.take_fds(count), partial(_linger, call, job))
-    finally:
-        close_all(lent)
-        if job and not job.log:
-            await _finish(call, job)
-    return _outcome(job)
+                    readers = call.take_fds(count)
+                    _to_background(call, job, readers, partial(_linger, call, job), held)
+    return {
+        "exit_code": job.exit_code,
+        "ending": job.ending,
+        "reason": job.reason,
+        "notices": job.notices,
+        "job": job.id if job.log else None,
+    }
 
 
-async def detach(call: Call, params: Detach) -> dict[str, Any]:
-    pipe = list(os.pipe())
-    try:
-        command = _command(call, params, {"stdout": pipe[1], "stderr": pipe[1]})
-        job = await _admit(call, params)
-    except BaseException:
-        close_all(pipe)
-        raise
-    assert job.author
-    # Its caller goes on working.
-    job.author.mixed = True
+@operation(mutation="command", step="own")
+async def detach(call: Call, params: DetachParams) -> results.JobInfo:
+    async with AsyncExitStack() as held:
+        reader, writer = ([fd] for fd in os.pipe())
+        held.callback(close_all, reader)
+        held.callback(close_all, writer)
+        command = _command(call, params, {"stdout": writer[0], "stderr": writer[0]})
+        job, step = await held.enter_async_context(_open_job(call, params))
+        # Its caller goes on working.
+        step.mixed = True
 
-    async def work() -> None:
-        try:
+        async def work() -> None:
             lingering = await _execute(call, job, command, params.timeout)
-        finally:
-            os.close(pipe[1])
-        if lingering:
-            await _linger(call, job)
+            close_all(writer)
+            if lingering:
+                await _linger(call, job)
 
-    _to_background(call, job, pipe[:1], work)
+        _to_background(call, job, [reader.pop()], work, held)
     # So that a program which is not there is the caller's error, not a line in a log.
     with trio.move_on_after(_FIRST_LOOK_SECONDS):
         await job.done.wait()
@@ -277,24 +263,28 @@ async def detach(call: Call, params: Detach) -> dict[str, Any]:
 
 
 def _to_background(
-    call: Call, job: Job, readers: list[int], work: Callable[[], Awaitable[None]]
+    call: Call,
+    job: Job,
+    readers: list[int],
+    work: Callable[[], Awaitable[None]],
+    held: AsyncExitStack,
 ) -> None:
+    """Hand the job, with all that is `held` for it, to a task of the workspace."""
     output = job.log = JobOutput()
 
-    async def attend() -> None:
-        try:
-            async with trio.open_nursery() as collectors:
-                for fd in readers:
-                    collectors.start_soon(output.collect, fd)
-                try:
-                    await work()
-                finally:
-                    await job.end_process()
-                collectors.cancel_scope.cancel()
-        except Exception as failure:
-            job.ending = job.ending or "lost"
-            output.append(os.fsencode(f"realm: {to_realm_error(failure, 'run the job')}\n"))
-        finally:
-            await _finish(call, job)
+    async def attend(held: AsyncExitStack) -> None:
+        async with held:
+            try:
+                async with trio.open_nursery() as collectors:
+                    for fd in readers:
+                        collectors.start_soon(output.collect, fd)
+                    try:
+                        await work()
+                    finally:
+                        await job.end_process()
+                    collectors.cancel_scope.cancel()
+            except Exception as failure:
+                job.ending = job.ending or "lost"
+                output.append(os.fsencode(f"realm: {to_realm_error(failure, 'run the job')}\n"))
 
-    call.daemon.tasks.start_soon(attend)
+    call.workspace.tasks.start_soon(attend, held.pop_all())

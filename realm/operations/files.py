@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import trio
 from pydantic import Field
@@ -15,7 +15,9 @@ from realm.kernel import errors
 from realm.kernel.atomic import digest
 from realm.kernel.errors import Code, RealmError
 from realm.operations.call import Call
-from realm.operations.parameters import Place
+from realm.operations.parameters import PathParams
+from realm.ports import operation
+from realm.protocol import results
 from realm.wire import MAX_FILE
 from realm.workspace import files
 from realm.workspace.tree import Tree
@@ -24,29 +26,28 @@ EDIT_MISMATCH = Code("EDIT_MISMATCH")
 MAX_ENTRIES = 10_000
 # Up to here, reading takes less time than handing over to a thread.
 _SMALL = 1 << 18
-Result = dict[str, Any]
 Position = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
-class Read(Place):
+class ReadParams(PathParams):
     offset: Position = 0
     length: Annotated[int, Field(ge=0, le=MAX_FILE)] | None = None
 
 
-class Ls(Place):
+class LsParams(PathParams):
     offset: Position = 0
 
 
-class Change(Place):
+class ChangeParams(PathParams):
     #: The hash that the writer last saw, or "" for a file that must not exist yet.
     expect: Annotated[str, Field(pattern="^([0-9a-f]{64})?$")] | None = None
 
 
-class Write(Change):
+class WriteParams(ChangeParams):
     data: Annotated[bytes, Field(max_length=MAX_FILE, strict=True)]
 
 
-class Edit(Change):
+class EditParams(ChangeParams):
     old: Annotated[bytes, Field(min_length=1, strict=True)]
     new: Annotated[bytes, Field(strict=True)]
     all: bool = False
@@ -56,8 +57,9 @@ def _too_large(path: str, fix: str) -> RealmError:
     return RealmError(errors.LIMIT_EXCEEDED, f"{path} is over {MAX_FILE >> 20} MB", fix)
 
 
-async def read(call: Call, params: Read) -> Result:
-    keeper, root = await call.place.guarded(call.client), call.place.path
+@operation(mutation=None, needs="files")
+async def read(call: Call, params: ReadParams) -> results.FileData:
+    keeper, root = call.keeper, call.workspace.path
     with files.map_errors(params.path), Tree(root) as tree:
         path = files.resolve(tree, root, params.path)
         with files.opened(tree, path) as (fd, found):
@@ -66,23 +68,33 @@ async def read(call: Call, params: Read) -> Result:
                 raise _too_large(path, "read it in parts, with an offset and a length")
             is_config = access.is_git_config(keeper, path)
 
-            def take() -> Result:
+            def take() -> results.FileData:
                 start, size = params.offset, found.st_size
                 end = start + (MAX_FILE if params.length is None else params.length)
                 if size > MAX_FILE and not is_config:
-                    return {"data": os.pread(fd, end - start, start), "size": size, "hash": None}
+                    return {
+                        "path": path,
+                        "data": os.pread(fd, end - start, start),
+                        "size": size,
+                        "hash": None,
+                    }
                 whole = os.pread(fd, min(size, MAX_FILE), 0)
                 whole = without_credentials(whole) if is_config else whole
-                return {"data": whole[start:end], "size": len(whole), "hash": digest(whole)}
+                return {
+                    "path": path,
+                    "data": whole[start:end],
+                    "size": len(whole),
+                    "hash": digest(whole),
+                }
 
-            taken = take() if found.st_size <= _SMALL else await trio.to_thread.run_sync(take)
-    return {"path": path, **taken}
+            return take() if found.st_size <= _SMALL else await trio.to_thread.run_sync(take)
 
 
-async def ls(call: Call, params: Ls) -> Result:
-    keeper, root = await call.place.guarded(call.client), call.place.path
+@operation(mutation=None, needs="files")
+async def ls(call: Call, params: LsParams) -> results.Listing:
+    keeper, root = call.keeper, call.workspace.path
 
-    def listing() -> Result:
+    def listing() -> results.Listing:
         with files.map_errors(params.path), Tree(root) as tree:
             path = files.resolve(tree, root, params.path)
             try:
@@ -100,7 +112,7 @@ async def ls(call: Call, params: Ls) -> Result:
     return await trio.to_thread.run_sync(listing)
 
 
-def _entry(keeper: Keeper, path: str, found: os.stat_result) -> Result:
+def _entry(keeper: Keeper, path: str, found: os.stat_result) -> results.FileEntry:
     kind = files.kind_of(found)
     hidden = kind == "file" and access.is_hidden(keeper, path, found)
     return {
@@ -113,11 +125,11 @@ def _entry(keeper: Keeper, path: str, found: os.stat_result) -> Result:
 
 
 async def _change(
-    call: Call, verb: str, params: Change, make: Callable[[Callable[[], bytes]], bytes]
-) -> Result:
+    call: Call, verb: str, params: ChangeParams, make: Callable[[Callable[[], bytes]], bytes]
+) -> results.FileWritten:
     """`make` gives the new contents. It gets a function that reads the old."""
-    place, root, umask = call.place, call.place.path, call.client.umask
-    keeper = await place.guard(call.profile)
+    workspace, root, umask = call.workspace, call.workspace.path, call.client.umask
+    keeper = call.keeper
     with files.map_errors(params.path), Tree(root) as tree:
         path = files.resolve(tree, root, params.path)
 
@@ -147,16 +159,13 @@ async def _change(
             files.replace(tree, path, data, old, umask)
             return data
 
-    async with place.file_lock(path):
-        author = await place.begin(call.profile, [verb, path], call.progress)
-        try:
-            data = await trio.to_thread.run_sync(write)
-        finally:
-            notices = await place.finish(call.profile, author)
-    return {"path": path, "size": len(data), "hash": digest(data), "notices": notices}
+    async with workspace.file_lock(path), call.step([verb, path]):
+        data = await trio.to_thread.run_sync(write)
+    return {"path": path, "size": len(data), "hash": digest(data), "notices": []}
 
 
-async def write(call: Call, params: Write) -> Result:
+@operation(mutation="write", step="own", needs="files")
+async def write(call: Call, params: WriteParams) -> results.FileWritten:
     return await _change(call, "write", params, lambda _: params.data)
 
 
@@ -176,7 +185,8 @@ def replaced(data: bytes, old: bytes, new: bytes, everywhere: bool, path: str) -
     return data.replace(old, new)
 
 
-async def edit(call: Call, params: Edit) -> Result:
+@operation(mutation="write", step="own", needs="files")
+async def edit(call: Call, params: EditParams) -> results.FileWritten:
     def make(contents: Callable[[], bytes]) -> bytes:
         return replaced(contents(), params.old, params.new, params.all, params.path)
 

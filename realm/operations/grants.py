@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 from pydantic import Field
 
@@ -14,41 +14,42 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.network.egress import PORT_IN_USE, in_use
 from realm.operations.call import Call
-from realm.operations.parameters import Paths
+from realm.operations.parameters import PathsParams
 from realm.policy import hosts
-from realm.ports import Model
+from realm.ports import Model, operation
+from realm.protocol import results
+from realm.sandbox.resolution import ResolvedPolicy
 from realm.settings import editing
 from realm.settings import trust as trusting
 
-Result = dict[str, Any]
 
-
-class Trust(Model):
+class TrustParams(Model):
     dry_run: bool = False
     expect: str | None = None
 
 
-class Expose(Paths):
+class ExposeParams(PathsParams):
     remove: bool = False
 
 
-class Allow(Model):
+class AllowParams(Model):
     hosts: Annotated[list[str], Field(min_length=1)]
     private: bool = False
     remove: bool = False
 
 
-class Forward(Model):
+class ForwardParams(Model):
     port: Annotated[int, Field(ge=1, le=0xFFFF)]
     #: 0 is any that is free.
     host_port: Annotated[int, Field(ge=0, le=0xFFFF)]
     remove: bool = False
 
 
-async def _apply(call: Call) -> None:
-    current = await call.place.policy(call.client)
-    if sandbox := call.place.sandbox():
-        await call.place.uplink.use(sandbox, current, call.client.env)
+async def _apply(call: Call) -> ResolvedPolicy:
+    """Put the settings in force as they are now."""
+    policy = await call.workspace.policy_for(call.client)
+    await call.workspace.network.use(policy, call.client.env)
+    return policy
 
 
 def _entry(given: str) -> str:
@@ -69,30 +70,31 @@ def _require_no_loop(allowed: Collection[hosts.Endpoint], ports: Iterable[int]) 
             )
 
 
-async def allow(call: Call, params: Allow) -> Result:
-    entries, place = list(dict.fromkeys(map(_entry, params.hosts))), call.place
+@operation(mutation=None)
+async def allow(call: Call, params: AllowParams) -> results.Allowed:
+    entries, workspace = list(dict.fromkeys(map(_entry, params.hosts))), call.workspace
     if not params.remove:
-        forwarded = (one["port"] for one in place.uplink.forwards.listed())
+        forwarded = (one["port"] for one in workspace.network.forwards.listed())
         _require_no_loop(hosts.endpoints(entries), forwarded)
     lists = ["allow", "private"] if params.remove else ["private" if params.private else "allow"]
-    amend = partial(editing.amend, call.client.folders, place.path, "network", lists)
+    amend = partial(editing.amend, call.client.folders, workspace.path, "network", lists)
     changed = amend(entries, params.remove)
-    await _apply(call)
-    if not params.remove and (clashes := hosts.endpoints(changed) & set(place.uplink.clashes)):
+    policy = await _apply(call)
+    if not params.remove and (clashes := hosts.endpoints(changed) & set(workspace.network.clashes)):
         amend(changed, True)
         await _apply(call)
         raise in_use(min(clashes))
-    current = await place.policy(call.client)
-    still = hosts.endpoints(entries) & current.network.allowed if params.remove else ()
+    still = hosts.endpoints(entries) & policy.network.allowed if params.remove else ()
     notices = [
         f"{one} is still allowed by another entry: see `realm config`" for one in sorted(still)
     ]
-    listed = current.settings.network
+    listed = policy.settings.network
     return {"entries": entries, "allowed": [*listed.allow, *listed.private], "notices": notices}
 
 
-async def forward(call: Call, params: Forward) -> Result:
-    forwards, host_port = call.place.uplink.forwards, params.host_port
+@operation(mutation="command", step="none", gated_if=lambda params: not params.remove)
+async def forward(call: Call, params: ForwardParams) -> results.Forwarded:
+    forwards, host_port = call.workspace.network.forwards, params.host_port
     if params.remove:
         # `forward 0:3000` is taken back by the one number that the user knows.
         inner = {one["port"]: one["host_port"] for one in forwards.listed()}
@@ -103,21 +105,24 @@ async def forward(call: Call, params: Forward) -> Result:
             reason = f"port {params.host_port or params.port} is not forwarded"
             raise RealmError(errors.SCHEMA_INVALID, reason, "`realm status` lists those that are")
     else:
-        current, _ = await call.place.admit(call.client, "command", call.progress)
+        policy = call.policy
         if not forwards.network:
-            reason = f"the {current.settings.driver} driver cannot forward a port"
+            reason = f"the {policy.settings.driver} driver cannot forward a port"
             raise RealmError(errors.CAPABILITY_MISSING, reason, "use bwrap or libpod")
-        _require_no_loop(current.network.allowed, [params.port])
+        _require_no_loop(policy.network.allowed, [params.port])
         host_port = forwards.add(host_port, params.port)
     return {"host_port": host_port, "port": params.port, "forwards": forwards.listed()}
 
 
-async def init(call: Call, _: Model) -> Result:
-    return {"path": str(trusting.init(call.client.folders, call.place.path))}
+@operation(mutation=None)
+async def init(call: Call, _: Model) -> results.ProjectFile:
+    return {"path": str(trusting.init(call.client.folders, call.workspace.path))}
 
 
-async def trust(call: Call, params: Trust) -> Result:
-    return trusting.accept(call.client.folders, call.place.path, params.expect, params.dry_run)
+@operation(mutation=None)
+async def trust(call: Call, params: TrustParams) -> results.Trusted:
+    found = trusting.accept(call.client.folders, call.workspace.path, params.expect, params.dry_run)
+    return cast(results.Trusted, found)
 
 
 def _pattern(path: str, root: str) -> str:
@@ -131,14 +136,17 @@ def _pattern(path: str, root: str) -> str:
     )
 
 
-async def expose(call: Call, params: Expose) -> Result:
-    place, paths = call.place, params.within(call.place.path)
-    patterns = [_pattern(path, place.path) for path in paths]
-    editing.amend(call.client.folders, place.path, "files", ["expose"], patterns, params.remove)
-    keeper = await place.guarded(call.client)
+@operation(mutation=None)
+async def expose(call: Call, params: ExposeParams) -> results.Exposed:
+    workspace, paths = call.workspace, params.within(call.workspace.path)
+    patterns = [_pattern(path, workspace.path) for path in paths]
+    editing.amend(call.client.folders, workspace.path, "files", ["expose"], patterns, params.remove)
+    keeper = await workspace.guard(await workspace.policy_for(call.client))
     named = [path for path in paths if not glob.has_magic(path) and not params.remove]
     notices = [
-        f"there is no {path} yet" for path in named if not os.path.lexists(f"{place.path}/{path}")
+        f"there is no {path} yet"
+        for path in named
+        if not os.path.lexists(f"{workspace.path}/{path}")
     ]
     listed = list(keeper.rules.expose)
     return {"paths": paths, "exposed": not params.remove, "expose": listed, "notices": notices}

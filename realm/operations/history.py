@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -20,62 +20,61 @@ from realm.history.store import Cause
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.operations.call import Call
-from realm.operations.parameters import Paths
-from realm.ports import Model
+from realm.operations.parameters import PathsParams
+from realm.ports import Model, operation
+from realm.protocol import results
+from realm.protocol.defaults import LOG_LIMIT, MAX_LOG_LIMIT
 from realm.text import abbreviate
 from realm.workspace.watcher import Hints, mapped_for_writing
 
-Result = dict[str, Any]
+R = TypeVar("R", bound=results.Reply)
 _MAX_PLAN_PATHS = 100_000
 
 
-class Checkpoint(Model):
+class CheckpointParams(Model):
     label: str | None = None
 
 
-class Seal(Checkpoint):
+class SealParams(CheckpointParams):
     token: str
 
 
-class Log(Model):
-    limit: Annotated[int, Field(ge=1, le=2000)] = 50
+class LogParams(Model):
+    limit: Annotated[int, Field(ge=1, le=MAX_LOG_LIMIT)] = LOG_LIMIT
 
 
-class Diff(Paths):
+class DiffParams(PathsParams):
     id: int | str | None = None
 
 
-class Way(Paths):
+class RestoringParams(PathsParams):
     dry_run: bool = False
     #: The fingerprint of a dry run: do exactly that, or nothing.
     expect: str | None = None
 
 
-class Undo(Way):
+class UndoParams(RestoringParams):
     step: int | None = None
     #: For an agent, which must not take back the user's work or get round a protection.
     careful: bool = False
 
 
-class Restore(Way):
+class RestoreParams(RestoringParams):
     id: int | str
 
 
-class Gc(Model):
+class GcParams(Model):
     dry_run: bool = False
 
 
-async def _use(
-    call: Call, work: Callable[[Recorder, Cause], Result], *, captures: bool = True
-) -> Result:
-    settings = (await call.place.policy(call.client)).settings.history
+async def _use(call: Call, work: Callable[[Recorder, Cause], R], *, captures: bool = True) -> R:
+    settings = call.policy.settings.history
     if not settings.enabled:
         fix = "remove enabled = false under [history]"
         raise RealmError(errors.POLICY_DENIED, "history is switched off for this workspace", fix)
-    await call.place.guarded(call.client)
-    has_jobs = bool(call.place.jobs.running)
+    has_jobs = bool(call.workspace.jobs.running)
 
-    def prepared(recorder: Recorder, cause: Cause) -> Result:
+    def prepared(recorder: Recorder, cause: Cause) -> R:
         if has_jobs:
             recorder.watcher.give(Hints(written=set(mapped_for_writing(recorder.workspace))))
             if not captures:
@@ -84,9 +83,10 @@ async def _use(
                     recorder.capture(cause)
         return work(recorder, cause)
 
-    timeline = call.place.timeline
-    result = await timeline.use(settings, prepared, call.progress, captures=captures)
-    return result | {"notices": timeline.take_notices()}
+    history = call.workspace.history
+    result = await history.use(settings, prepared, call.progress, captures=captures)
+    result["notices"] = history.take_notices()
+    return result
 
 
 def _asked_for(cause: Cause, label: str | None) -> Cause:
@@ -96,18 +96,20 @@ def _asked_for(cause: Cause, label: str | None) -> Cause:
     return replace(cause, label=label, asked_for=True)
 
 
-async def checkpoint(call: Call, params: Checkpoint) -> Result:
-    def work(recorder: Recorder, cause: Cause) -> Result:
+@operation(mutation=None, needs="files")
+async def checkpoint(call: Call, params: CheckpointParams) -> results.Checkpoint:
+    def work(recorder: Recorder, cause: Cause) -> results.Checkpoint:
         recorder.capture(_asked_for(cause, params.label))
         return next(recorder.store.checkpoints())
 
     return await _use(call, work)
 
 
-async def capture_plan(call: Call, params: Paths) -> Result:
-    only = params.within(call.place.path)
+@operation(mutation=None, needs="files")
+async def capture_plan(call: Call, params: PathsParams) -> results.PlannedCapture:
+    only = params.within(call.workspace.path)
 
-    def work(recorder: Recorder, _: Cause) -> Result:
+    def work(recorder: Recorder, _: Cause) -> results.PlannedCapture:
         token, plan = recorder.plan(only)
         read = [path for path, seen in plan.paths.items() if seen and seen.kind in (FILE, LINK)]
         if len(read) > _MAX_PLAN_PATHS:
@@ -118,16 +120,18 @@ async def capture_plan(call: Call, params: Paths) -> Result:
     return await _use(call, work)
 
 
-async def seal(call: Call, params: Seal) -> Result:
-    def work(recorder: Recorder, cause: Cause) -> Result:
+@operation(mutation=None, needs="files")
+async def seal(call: Call, params: SealParams) -> results.Checkpoint:
+    def work(recorder: Recorder, cause: Cause) -> results.Checkpoint:
         recorder.seal(params.token, _asked_for(cause, params.label))
         return next(recorder.store.checkpoints())
 
     return await _use(call, work)
 
 
-async def log(call: Call, params: Log) -> Result:
-    def work(recorder: Recorder, _: Cause) -> Result:
+@operation(mutation=None, needs="files")
+async def log(call: Call, params: LogParams) -> results.CheckpointList:
+    def work(recorder: Recorder, _: Cause) -> results.CheckpointList:
         return {
             "checkpoints": list(itertools.islice(recorder.store.checkpoints(), params.limit)),
             "left_out": dict(itertools.islice(recorder.store.left_out().items(), 1000)),
@@ -136,32 +140,34 @@ async def log(call: Call, params: Log) -> Result:
     return await _use(call, work, captures=False)
 
 
-async def diff(call: Call, params: Diff) -> Result:
-    only, keeper = params.within(call.place.path), await call.place.guarded(call.client)
+@operation(mutation=None, needs="files")
+async def diff(call: Call, params: DiffParams) -> results.Diff:
+    only, keeper = params.within(call.workspace.path), call.keeper
 
     def is_secret(path: str) -> bool:
         """It may be in the store if it was exposed once, or is named in `include`."""
-        full, rules = f"{call.place.path}/{path}", keeper.rules
+        full, rules = f"{call.workspace.path}/{path}", keeper.rules
         known = full in keeper.hiding.visible or rules.is_exposed(full)
         return full in keeper.hiding.hidden or (rules.is_secret(full) and not known)
 
-    def work(recorder: Recorder, _: Cause) -> Result:
+    def work(recorder: Recorder, _: Cause) -> results.Diff:
         store = recorder.store
         found = next(store.steps(), None) if params.id is None else store.find(params.id)
         if not found:
             raise RealmError(codes.NOTHING_TO_UNDO, "there is no step to show", "see `realm log`")
         changes = {p: one for p, one in store.changes(found["id"]).items() if is_chosen(p, only)}
         shown = patch.with_patches(Reader(store.db), changes, recorder.advance, is_secret)
-        return shown | {"checkpoint": found}
+        return {**shown, "checkpoint": found}
 
     return await _use(call, work, captures=False)
 
 
-async def undo(call: Call, params: Undo) -> Result:
-    how = params.within(call.place.path), params.dry_run, params.expect, params.step
-    keeper = await call.place.guarded(call.client)
+@operation(mutation="write", step="none", needs="files", gated_if=lambda params: params.careful)
+async def undo(call: Call, params: UndoParams) -> results.Restored:
+    how = params.within(call.workspace.path), params.dry_run, params.expect, params.step
+    keeper = call.keeper
 
-    def screen(step: Result, paths: Iterable[str]) -> None:
+    def screen(step: results.Checkpoint, paths: Iterable[str]) -> None:
         why = None
         if not params.careful:
             return
@@ -173,18 +179,24 @@ async def undo(call: Call, params: Undo) -> Result:
             reason = f"step {step['id']} is not for an agent to undo: {why}"
             raise RealmError(errors.POLICY_DENIED, reason, "ask the user to run `realm undo`")
 
-    if params.careful:
-        await call.place.admit(call.client, "write", call.progress)
     return await _use(call, lambda recorder, cause: Restorer(recorder, cause).undo(*how, screen))
 
 
-async def restore(call: Call, params: Restore) -> Result:
-    how = params.id, params.within(call.place.path), params.dry_run, params.expect
-    return await _use(call, lambda recorder, cause: Restorer(recorder, cause).restore(*how))
+@operation(mutation=None, needs="files")
+async def restore(call: Call, params: RestoreParams) -> results.Restored:
+    how = params.id, params.within(call.workspace.path), params.dry_run, params.expect
+    try:
+        return await _use(call, lambda recorder, cause: Restorer(recorder, cause).restore(*how))
+    except RealmError as error:
+        if error.code != codes.CHECKPOINT_NOT_FOUND or not call.workspace.claim.record.previous:
+            raise
+        fix = "this folder replaced another; to take over that one's history: realm adopt"
+        raise RealmError(error.code, error.reason, fix) from None
 
 
-async def gc(call: Call, params: Gc) -> Result:
-    def work(recorder: Recorder, _: Cause) -> Result:
+@operation(mutation=None, audit="attempted", needs="files")
+async def gc(call: Call, params: GcParams) -> results.Collected:
+    def work(recorder: Recorder, _: Cause) -> results.Collected:
         store, settings, now = recorder.store, recorder.coverage.settings, time.time()
         before = database.size_of(recorder.folder)
         if params.dry_run:

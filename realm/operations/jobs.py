@@ -1,7 +1,7 @@
 """The operations on jobs that already run."""
 
 import signal as signals
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -9,45 +9,48 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.operations.call import Call
 from realm.operations.parameters import Size
-from realm.ports import Model
+from realm.ports import Model, operation
+from realm.protocol import results
 
 SignalNumber = Annotated[int, Field(ge=1, le=signals.SIGRTMAX)]
 
 
-class Ps(Model):
+class PsParams(Model):
     all: bool = False
 
 
-class Logs(Model):
+class LogsParams(Model):
     job: int
     offset: Annotated[int, Field(ge=0)] = 0
     #: Wait until there is something to say.
     wait: bool = False
 
 
-class Kill(Model):
+class KillParams(Model):
     job: int
     signal: SignalNumber | None = None
 
 
-class Signal(Model):
+class SignalParams(Model):
     tag: str
     number: SignalNumber
 
 
-class Resize(Model):
+class ResizeParams(Model):
     tag: str
     rows: Size
     columns: Size
 
 
-async def ps(call: Call, params: Ps) -> dict[str, Any]:
-    jobs = call.place.jobs
+@operation(mutation=None, audit="none", needs="nothing")
+async def ps(call: Call, params: PsParams) -> results.JobList:
+    jobs = call.activity.jobs
     return {"jobs": [job.describe() for job in jobs.all() if params.all or job.id in jobs.running]}
 
 
-async def logs(call: Call, params: Logs) -> dict[str, Any]:
-    job = call.place.jobs.find(params.job)
+@operation(mutation=None, audit="none", needs="nothing")
+async def logs(call: Call, params: LogsParams) -> results.JobLog:
+    job = call.activity.jobs.find(params.job)
     if job.log is None:
         raise RealmError(
             errors.JOB_NOT_FOUND,
@@ -60,8 +63,9 @@ async def logs(call: Call, params: Logs) -> dict[str, Any]:
     return {"data": data, "dropped": dropped, "offset": job.log.end, "done": job.done.is_set()}
 
 
-async def kill(call: Call, params: Kill) -> dict[str, Any]:
-    job = call.place.jobs.find(params.job)
+@operation(mutation=None, audit="attempted", needs="session")
+async def kill(call: Call, params: KillParams) -> results.JobInfo:
+    job = call.activity.jobs.find(params.job)
     if params.signal is None:
         if not job.done.is_set():
             job.kill("`realm kill` ended it")
@@ -71,13 +75,15 @@ async def kill(call: Call, params: Kill) -> dict[str, Any]:
     return job.describe()
 
 
-async def signal(call: Call, params: Signal) -> dict[str, Any]:
-    if process := call.place.jobs.process_tagged(params.tag):
+@operation(mutation=None, audit="attempted", needs="session")
+async def signal(call: Call, params: SignalParams) -> results.Delivery:
+    if process := call.activity.jobs.process_tagged(params.tag):
         process.signal(params.number)
     return {"delivered": process is not None}
 
 
-async def resize(call: Call, params: Resize) -> dict[str, Any]:
-    if process := call.place.jobs.process_tagged(params.tag):
+@operation(mutation=None, audit="none", needs="nothing")
+async def resize(call: Call, params: ResizeParams) -> results.Delivery:
+    if process := call.activity.jobs.process_tagged(params.tag):
         process.resize(params.rows, params.columns)
     return {"delivered": process is not None}

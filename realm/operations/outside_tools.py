@@ -2,7 +2,6 @@
 
 import os
 import stat
-from typing import Any
 
 from realm.folders import within
 from realm.guard import access
@@ -10,57 +9,55 @@ from realm.history.store import Cause
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.operations.call import Call
-from realm.operations.parameters import Place
+from realm.operations.parameters import PathParams
 from realm.policy import secrets
-from realm.ports import Model
-from realm.sandbox.resolution import ResolvedPolicy
+from realm.ports import Model, operation
+from realm.protocol import results
 from realm.workspace import files
 from realm.workspace.tree import Tree
 
-Result = dict[str, Any]
 _MAX_NAMES = 500
 
 
-class MayWrite(Place):
+class MayWriteParams(PathParams):
     #: The new contents, where they are known.
     data: bytes = b"?"
 
 
-class Wrote(Place):
+class WroteParams(PathParams):
     tool: str
 
 
-def _inside(
-    call: Call, current: ResolvedPolicy, tree: Tree, given: str, *, write: bool
-) -> str | None:
+def _inside(call: Call, tree: Tree, given: str, *, write: bool) -> str | None:
     """The path in the workspace, or None for another that commands may use in that way."""
     try:
-        return files.resolve(tree, call.place.path, given)
+        return files.resolve(tree, call.workspace.path, given)
     except RealmError:
-        real = os.path.realpath(os.path.join(call.place.path, given))
-        holders = [mount for mount in current.spec.mounts if within(real, mount.target)]
+        real = os.path.realpath(os.path.join(call.workspace.path, given))
+        holders = [mount for mount in call.policy.spec.mounts if within(real, mount.target)]
         nearest = max(holders, key=lambda mount: len(mount.target), default=None)
         kinds = ("write",) if write else ("read", "write")
         allowed = nearest and nearest.source == nearest.target and nearest.kind in kinds
         # Not git's shared folder, nor a folder around the workspace: both hold what is guarded.
         if not allowed or any(
-            within(real, root) or within(root, real) for root in current.rules.roots
+            within(real, root) or within(root, real) for root in call.policy.rules.roots
         ):
             raise
         return None
 
 
-async def may_run(call: Call, _: Model) -> Result:
+@operation(mutation="command", step="none")
+async def may_run(call: Call, _: Model) -> results.Reply:
     """The gate is all that this asks."""
     return {}
 
 
-async def may_read(call: Call, params: Place) -> Result:
+@operation(mutation=None, needs="files")
+async def may_read(call: Call, params: PathParams) -> results.Unreadable:
     """For a folder, gives how the paths in it end that must not be read."""
-    current = await call.place.policy(call.client)
-    keeper, root = await call.place.guard(current), call.place.path
+    keeper, root = call.keeper, call.workspace.path
     with files.map_errors(params.path), Tree(root) as tree:
-        path = _inside(call, current, tree, params.path, write=False)
+        path = _inside(call, tree, params.path, write=False)
         if path is None or not (found := tree.lstat(path) if path else os.stat(root)):
             return {"unreadable": []}
     if stat.S_ISREG(found.st_mode):
@@ -84,31 +81,32 @@ def _tail(path: str, folder: str) -> str:
     return name if secrets.has_secret_name(name) else "/".join([*above[-1:], name])
 
 
-async def may_write(call: Call, params: MayWrite) -> Result:
+@operation(mutation="write", step="none", needs="files")
+async def may_write(call: Call, params: MayWriteParams) -> results.Reply:
     """Also makes the checkpoint that the write can be undone to."""
-    keeper = await call.place.guard(call.profile)
-    with files.map_errors(params.path), Tree(call.place.path) as tree:
-        if (path := _inside(call, call.profile, tree, params.path, write=True)) is None:
+    keeper = call.keeper
+    with files.map_errors(params.path), Tree(call.workspace.path) as tree:
+        if (path := _inside(call, tree, params.path, write=True)) is None:
             return {}
-        if old := tree.lstat(path) if path else os.stat(call.place.path):
+        if old := tree.lstat(path) if path else os.stat(call.workspace.path):
             files.require_file(path, old)
             access.require_readable(keeper, path, old)
         access.require_writable(keeper, tree, path)
         access.admit_contents(keeper, path, params.data, exists=old is not None)
-    await call.place.timeline.catch_up(call.profile.settings.history, call.progress)
+    await call.workspace.history.catch_up(call.policy.settings.history, call.progress)
     return {}
 
 
-async def wrote(call: Call, params: Wrote) -> Result:
+@operation(mutation=None, needs="files")
+async def wrote(call: Call, params: WroteParams) -> results.Recorded:
     """Only that file counts as the step: the user may have saved others at the agent's prompt."""
-    current, place = await call.place.policy(call.client), call.place
-    await place.guard(current)
-    real = os.path.realpath(os.path.join(place.path, params.path))
-    if not current.settings.history.enabled or not within(real, place.path):
+    workspace = call.workspace
+    real = os.path.realpath(os.path.join(workspace.path, params.path))
+    if not call.policy.settings.history.enabled or not within(real, workspace.path):
         return {"id": None}
-    path = real[len(place.path) + 1 :]
+    path = real[len(workspace.path) + 1 :]
     cause = Cause("command", f"{params.tool} {path}")
-    made = await place.timeline.use(
-        current.settings.history, lambda recorder, _: recorder.capture_only(cause, path)
+    made = await workspace.history.use(
+        call.policy.settings.history, lambda recorder, _: recorder.capture_only(cause, path)
     )
     return {"id": made}

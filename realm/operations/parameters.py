@@ -25,13 +25,13 @@ Size = Annotated[int, Field(ge=0, le=0xFFFF)]
 CString = Annotated[str, AfterValidator(require_c_string)]
 
 
-class Place(Model):
+class PathParams(Model):
     #: Absolute, or relative to the workspace.
     path: CString
 
 
-class Paths(Model):
-    #: As for a `Place`. None of them means all.
+class PathsParams(Model):
+    #: As for a `PathParams`. None of them means all.
     paths: list[CString] = []  # noqa: RUF012
 
     def within(self, root: str) -> list[str]:

@@ -2,14 +2,15 @@
 
 import os
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from realm.kernel.errors import RealmError
 from realm.kernel.states import Status
 from realm.operations.call import Call
-from realm.ports import Model
+from realm.ports import Model, operation
+from realm.protocol import results
 from realm.protocol.timestamps import timestamp
 from realm.sandbox import status as shape
 from realm.settings import selection
@@ -19,25 +20,12 @@ from realm.workspace import work_trees
 _MAX_LISTED = 1000
 
 
-async def status(call: Call, _: Model) -> dict[str, Any]:
-    place = call.place
-    now, stack, started = place.session.machine.status, place.session.stack, place.started
-    if stack and started:
-        driver, runtime = stack.plan.driver, stack.plan.runtime
-        report = shape.unbound(place.path, started.settings, call.client.folders) | {
-            "terminal": runtime.terminal if runtime else "terminal" in driver.capabilities,
-            "session": stack.session,
-            "read_only": list(started.spec.protected),
-            "peer": dict(call.bridge.snapshot()) if call.bridge else None,
-        }
-        if sandbox := place.sandbox():
-            report |= await _protection(call) | {"limits": dict(sandbox.limits)}
-    else:
-        report = shape.without_session(place.path, call.client.folders)
-    return report | _described(now) | {"jobs": len(place.jobs.running), "daemon_pid": os.getpid()}
+class EventsParams(Model):
+    #: The `count` of an earlier reply. With none, the answer is the state now.
+    after: Annotated[int, Field(ge=0)] | None
 
 
-def _described(now: Status) -> dict[str, Any]:
+def _described(now: Status) -> results.StateInfo:
     return {
         "state": str(now.state),
         "reason": now.reason,
@@ -46,74 +34,103 @@ def _described(now: Status) -> dict[str, Any]:
     }
 
 
-class Events(Model):
-    #: The `count` of an earlier reply. With none, the answer is the state now.
-    after: Annotated[int, Field(ge=0)] | None
+async def _report(call: Call) -> results.SessionStatus:
+    workspace, path, folders = call.borrowed, call.client.workspace, call.client.folders
+    now = call.activity.machine.status
+    if workspace and (stack := workspace.session.stack) and workspace.live:
+        driver, runtime, started = stack.plan.driver, stack.plan.runtime, workspace.live.started
+        report = shape.unbound(path, started.settings, folders)
+        report["terminal"] = runtime.terminal if runtime else "terminal" in driver.capabilities
+        report["session"], report["read_only"] = stack.session, list(started.spec.protected)
+        report["peer"] = dict(stack.plan.bridge.snapshot()) if stack.plan.bridge else None
+        if sandbox := workspace.session.sandbox():
+            report["limits"] = dict(sandbox.limits)
+            await _add_protection(call, report)
+    else:
+        report = shape.without_session(path, folders)
+    report["unwatched"] = workspace.watcher.trouble if workspace else None
+    report["jobs"], report["daemon_pid"] = len(call.activity.jobs.running), os.getpid()
+    return {**report, **_described(now)}
 
 
-async def events(call: Call, params: Events) -> dict[str, Any]:
-    place, machine = call.place, call.place.session.machine
-    while params.after == place.move_count:
-        await machine.next_move()
-    moves = (
-        [machine.status]
-        if params.after is None
-        else list(place.moves)[params.after - place.move_count :]
-    )
-    return {"events": list(map(_described, moves)), "count": place.move_count}
-
-
-async def _protection(call: Call) -> dict[str, Any]:
-    report: dict[str, Any] = {"forwards": call.place.uplink.forwards.listed()}
+async def _add_protection(call: Call, report: results.SessionStatus) -> None:
+    workspace, keeper = call.workspace, call.keeper
+    report["forwards"] = workspace.network.forwards.listed()
     # Settings that have become invalid must not keep the user from seeing what runs.
     with suppress(RealmError):
-        current = await call.place.policy(call.client)
-        network = current.settings.network
-        report |= {"untrusted": current.untrusted, "allowed": [*network.allow, *network.private]}
-        await call.place.guard(current)
-    keeper = call.place.warden.keeper
-    if not keeper or not keeper.rules.enforced:
-        return report
-    lists = {"hidden": list(keeper.hiding.hidden), "protected": keeper.protected}
-    shown = {
-        key: list(map(keeper.rules.relative, paths[:_MAX_LISTED])) for key, paths in lists.items()
-    }
-    return report | shown | {"hidden_count": len(lists["hidden"])}
+        policy = await workspace.policy_for(call.client)
+        report["untrusted"] = policy.untrusted
+        report["allowed"] = [*policy.settings.network.allow, *policy.settings.network.private]
+        await workspace.guard(policy)
+    if keeper.rules.enforced:
+        hidden = list(keeper.hiding.hidden)
+        report["hidden"] = list(map(keeper.rules.relative, hidden[:_MAX_LISTED]))
+        report["protected"] = list(map(keeper.rules.relative, keeper.protected[:_MAX_LISTED]))
+        report["hidden_count"] = len(hidden)
 
 
-async def _start(call: Call, params: Model, *, retry: bool) -> dict[str, Any]:
-    notices = await call.place.start(call.client, call.progress, retry=retry)
-    return await status(call, params) | {"notices": notices}
+@operation(mutation=None, audit="none", needs="session")
+async def status(call: Call, _: Model) -> results.SessionStatus:
+    return await _report(call)
 
 
-async def up(call: Call, params: Model) -> dict[str, Any]:
-    return await _start(call, params, retry=False)
+@operation(mutation=None, audit="none", needs="nothing")
+async def events(call: Call, params: EventsParams) -> results.Events:
+    activity = call.activity
+    while params.after == activity.move_count:
+        await activity.machine.next_move()
+    moves = (
+        [activity.machine.status]
+        if params.after is None
+        else list(activity.moves)[params.after - activity.move_count :]
+    )
+    return {"events": list(map(_described, moves)), "count": activity.move_count}
 
 
-async def retry(call: Call, params: Model) -> dict[str, Any]:
-    return await _start(call, params, retry=True)
+async def _start(call: Call, *, retry: bool) -> results.SessionStatus:
+    notices = await call.workspace.start(call.client, call.policy, call.progress, retry=retry)
+    return {**await _report(call), "notices": notices}
 
 
-async def down(call: Call, _: Model) -> dict[str, Any]:
-    stopped = not call.place.session.dormant
-    await call.place.stop("`realm down` stopped the session")
-    work_trees.forget_if_gone(call.place.path, call.client.folders)
+@operation(mutation=None, needs="files")
+async def up(call: Call, _: Model) -> results.SessionStatus:
+    return await _start(call, retry=False)
+
+
+@operation(mutation=None, needs="files")
+async def retry(call: Call, _: Model) -> results.SessionStatus:
+    return await _start(call, retry=True)
+
+
+@operation(mutation=None, audit="attempted", needs="session")
+async def down(call: Call, _: Model) -> results.Stopped:
+    reason, stopped = "`realm down` stopped the session", False
+    if call.borrowed:
+        stopped = not call.borrowed.session.dormant
+        await call.borrowed.stop(reason)
+    else:
+        call.activity.clear_failure(reason)
+    work_trees.forget_if_gone(call.client.workspace, call.client.folders)
     return {"sessions_stopped": int(stopped)}
 
 
-async def down_all(call: Call, _: Model) -> dict[str, Any]:
-    stopped = call.daemon.sessions
-    await call.daemon.recovered.wait()
-    for failure in await call.daemon.stop_all("`realm down --all` stopped the session"):
+@operation(mutation=None, audit="attempted", needs="session")
+async def down_all(call: Call, _: Model) -> results.Stopped:
+    workspaces = call.daemon.workspaces
+    stopped = workspaces.sessions
+    await call.daemon.cleanup.recovered.wait()
+    for failure in await workspaces.stop_all("`realm down --all` stopped the session"):
         raise failure
     return {"sessions_stopped": stopped}
 
 
-async def reap(call: Call, _: Model) -> dict[str, Any]:
-    folders = call.client.folders
-    chosen = selection.select(for_workspace(folders, call.place.path)).driver
+@operation(mutation=None, audit="attempted", needs="session")
+async def reap(call: Call, _: Model) -> results.Reaping:
+    folders, cleanup = call.client.folders, call.daemon.cleanup
+    chosen = selection.select(for_workspace(folders, call.client.workspace)).driver
     driver = chosen.make(folders, call.client.env)
-    reaped = await call.daemon.reap([selection.target_of(chosen.name, driver)])
+    reaped = await cleanup.reap([selection.target_of(chosen.name, driver)])
+    await cleanup.expire()
     return {
         "sandboxes_removed": reaped.sandboxes_removed,
         "records_deleted": reaped.records_deleted,

@@ -12,6 +12,9 @@ from realm.wire import Channel, pack
 class AsyncChannel(Channel):
     """A channel on a non-blocking socket. A send that fits does not yield, to save a wake-up."""
 
+    #: Of the message that `areceive` gave last, in bytes.
+    last_size = 0
+
     async def asend(self, message: object, fds: Sequence[int] = ()) -> None:
         data = memoryview(pack(message))
         while data:
@@ -21,9 +24,11 @@ class AsyncChannel(Channel):
                 await wait_writable(self.socket)
 
     async def areceive(self) -> Any:
+        self.last_size = len(self._buffer)
         while (message := self.take()) is None:
             await wait_readable(self.socket)
             self.fill()
+            self.last_size = len(self._buffer)
         return message
 
     async def read_exactly(self, size: int) -> bytes:

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterable
 
-from realm.folders import Folders, make_private, within
+from realm.folders import Folders, within
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.ports import Mount
 from realm.sandbox.system import is_system
 from realm.settings.model import FileSettings
-from realm.workspace import location
-from realm.workspace.state import in_a_workspace, state_folder
+from realm.workspace import claims, location
+from realm.workspace.state import in_a_workspace
 
 
 def resolve(
@@ -31,7 +31,7 @@ def resolve(
                 continue
             if key == "writable":
                 # From now on, programs and symlinks there are a sandbox's and not to be trusted.
-                make_private(state_folder(folders, real))
+                claims.mark_writable(folders, real)
             mounts.add(Mount("write" if key == "writable" else "read", real, real))
             mounts.update(Mount("link", path, text) for path, text in links.items())
     return frozenset(mounts), read_only

@@ -1,4 +1,4 @@
-"""One workspace's profiles, each kept for as long as the files that it came from stay the same."""
+"""One workspace's resolved policies, each kept until a file that it came from changes."""
 
 import trio
 
@@ -14,9 +14,6 @@ class PolicyCache:
         self._kept: dict[PolicyKey, ResolvedPolicy] = {}
         self._building = trio.Lock()
 
-    def clear(self) -> None:
-        self._kept.clear()
-
     async def get(self, key: PolicyKey) -> ResolvedPolicy:
         known = self._kept.get(key)
         if known and known.stamps.holds():
@@ -30,6 +27,6 @@ class PolicyCache:
                 resolution.build, self._workspace, key, abandon_on_cancel=True
             )
             if len(self._kept) >= _KEPT:
-                self.clear()
+                self._kept.clear()
             self._kept[key] = built
             return built

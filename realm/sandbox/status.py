@@ -1,24 +1,24 @@
 """The shape of `realm status`, which the client also needs when there is no daemon to ask."""
 
-from typing import Any
-
 from realm.folders import Folders
 from realm.git import shared_folder
+from realm.protocol.results import SessionStatus
 from realm.settings.loading import for_workspace
 from realm.settings.model import Settings
 from realm.workspace import location
-from realm.workspace.state import state_folder
+from realm.workspace.state import predecessor, state_folder
 
 
-def without_session(workspace: str, folders: Folders) -> dict[str, Any]:
+def without_session(workspace: str, folders: Folders) -> SessionStatus:
     location.check(workspace, folders)
     loaded = for_workspace(folders, workspace)
-    return unbound(workspace, loaded.settings, folders) | {"untrusted": loaded.untrusted}
+    return {**unbound(workspace, loaded.settings, folders), "untrusted": loaded.untrusted}
 
 
-def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, Any]:
+def unbound(workspace: str, settings: Settings, folders: Folders) -> SessionStatus:
     stored = (state_folder(folders, workspace) / "history").glob("history.db*")
     shared = shared_folder.find(workspace, folders)
+    earlier = predecessor(folders, workspace)
     return {
         "history_bytes": sum(one.stat().st_size for one in stored)
         if settings.history.enabled
@@ -44,5 +44,7 @@ def unbound(workspace: str, settings: Settings, folders: Folders) -> dict[str, A
         "allowed": [*settings.network.allow, *settings.network.private],
         "forwards": [],
         "untrusted": None,
+        "unwatched": None,
+        "previous": earlier.name if earlier else None,
         "daemon_pid": None,
     }

@@ -1,7 +1,6 @@
 """Says which paths of a workspace may have changed. It is a hint: when in doubt, it says "all"."""
 
 import os
-import re
 import select
 import threading
 import time
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 
 from inotify_simple import INotify, flags
 
-from realm.folders import within
+from realm.workspace.file_systems import sends_events, unescape
 from realm.workspace.stamps import TICK_NS
 
 _WRITES = int(flags.MODIFY | flags.CLOSE_WRITE)
@@ -21,9 +20,15 @@ _EVENTS = int(
 _LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
 _IGNORED, _IS_FOLDER, _ATTRIB = int(flags.IGNORED), int(flags.ISDIR), int(flags.ATTRIB)
 OPENED = int(flags.OPEN)
-# On any other, such as NFS or FUSE, a change may send no event.
-_LOCAL = frozenset("bcachefs btrfs ecryptfs ext2 ext3 ext4 f2fs jfs overlay tmpfs xfs zfs".split())
 _MAX_HINTS = 200_000
+# Other workspaces take and free watches too, so the share is worked out again this often.
+_RECOUNT = 256
+_NO_EVENTS = "its file system does not report changes"
+_NO_INSTANCE = "no inotify instance is free; to get more, raise fs.inotify.max_user_instances"
+_NO_WATCHES = (
+    "it has more folders than its share of the inotify watches; to get more, raise "
+    "fs.inotify.max_user_watches"
+)
 
 
 @dataclass
@@ -48,17 +53,6 @@ class Hints:
             self.folders |= other.folders
 
 
-def _unescape(text: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)
-
-
-def sends_events(root: str) -> bool:
-    with open("/proc/self/mountinfo", errors="surrogateescape", newline="\n") as table:
-        kinds = {_unescape(line.split(" ")[4]): line.split(" - ")[1].split()[0] for line in table}
-    holder = max((point for point in kinds if within(root, point)), key=len, default=None)
-    return all(kinds[point] in _LOCAL for point in kinds if point == holder or within(point, root))
-
-
 def mapped_for_writing(root: str) -> Iterator[str]:
     """The files that sandboxed processes have mapped: those send no event until they are closed."""
     own = os.readlink("/proc/self/ns/pid")
@@ -69,7 +63,7 @@ def mapped_for_writing(root: str) -> Iterator[str]:
                     for line in maps:
                         _, found, path = line.rstrip("\n").partition(f" {root}/")
                         if found and " rw-s " in line:
-                            yield _unescape(path)
+                            yield unescape(path)
 
 
 #: A folder's inode and ctime, which changes with each entry that comes or goes.
@@ -84,45 +78,109 @@ def stamp_of(folder: int) -> Stamp | None:
     )
 
 
+class WatchBudget:
+    """Shares the user's inotify watches among the workspaces, and with the user's own programs."""
+
+    def __init__(self) -> None:
+        self.watchers: list[Watcher] = []
+
+    def share_of(self, watcher: "Watcher") -> int:
+        """Half of what the other workspaces leave, so that some are always free."""
+        limits = [1 << 62]
+        # A user namespace may have a lower limit of its own.
+        for name in ("fs/inotify/max_user_watches", "user/max_inotify_watches"):
+            with suppress(OSError), open(f"/proc/sys/{name}") as file:
+                limits.append(int(file.read()))
+        return (min(limits) - sum(one.watches for one in self.watchers if one is not watcher)) // 2
+
+
 class Watcher:
-    """One inotify for all of a workspace's listeners, open for as long as there is one.
+    """One inotify for all of a workspace's listeners. The event loop drains it while threads add
+    watches."""
 
-    The event loop drains it while threads add watches.
-    """
-
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, budget: WatchBudget | None = None) -> None:
         self.root = root
         self.lock = threading.Lock()
         self.listeners: list[Listener] = []
+        self._budget = budget or WatchBudget()
         self._folders: dict[int, str] = {}
+        self._share = 0
         self.inotify: INotify | None = None
         self._waiting = select.poll()
-        #: Whether every listener has to scan each time.
-        self.blind = True
+        #: Why every listener has to scan each time, if they have to.
+        self.trouble: str | None = None
         self.last_change = 0.0
         self.listings: dict[str, tuple[Stamp, list[str]]] = {}
+
+    def __enter__(self) -> "Watcher":
+        self._start()
+        self._budget.watchers.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._budget.watchers.remove(self)
+        if self.inotify:
+            self.inotify.close()
+
+    @property
+    def blind(self) -> bool:
+        return self.trouble is not None
+
+    @property
+    def watches(self) -> int:
+        return len(self._folders)
+
+    def _start(self) -> None:
+        if not self.inotify and not sends_events(self.root):
+            self.trouble = _NO_EVENTS
+            return
+        try:
+            self.inotify = self.inotify or INotify(nonblocking=True)
+        except OSError:
+            self.trouble = _NO_INSTANCE
+            return
+        self._waiting.register(self.inotify, select.POLLIN)
+        self.trouble, self._share = None, 0
+
+    def try_again(self) -> None:
+        """Let the next scan set the watches again, in case there are enough by now."""
+        if self.trouble not in (None, _NO_EVENTS):
+            with self.lock:
+                self._start()
+                for listener in self.listeners:
+                    listener.hints.everything = True
 
     def listen(self, *, outside: bool = False) -> "Listener":
         """With `outside`, it also hears of folders that are watched by their absolute path."""
         with self.lock:
-            if not self.listeners:
-                self._folders.clear()
-                if sends_events(self.root):
-                    with suppress(OSError):
-                        self.inotify, self._waiting = INotify(nonblocking=True), select.poll()
-                        self._waiting.register(self.inotify, select.POLLIN)
-                self.blind = self.inotify is None
             self.listeners.append(listener := Listener(self, outside))
             return listener
 
     def watch(self, fd: int, path: str, events: int) -> None:
-        if self.inotify and not self.blind:
-            with self.lock:
-                try:
-                    watch = self.inotify.add_watch(f"/proc/self/fd/{fd}", events)
-                    self._folders[watch] = f"{path}/" if path else ""
-                except OSError:
-                    self.blind = True
+        with self.lock:
+            if not self.inotify or self.blind:
+                return
+            try:
+                watch = self.inotify.add_watch(f"/proc/self/fd/{fd}", events)
+            except OSError:
+                self._give_back(self.inotify)
+                return
+            is_new = watch not in self._folders
+            self._folders[watch] = f"{path}/" if path else ""
+            if is_new and (self.watches > self._share or not self.watches % _RECOUNT):
+                self._share = self._budget.share_of(self)
+                if self.watches > self._share:
+                    self._give_back(self.inotify)
+
+    def _give_back(self, inotify: INotify) -> None:
+        """Some watches are no better than none, and others can use them."""
+        self.trouble = _NO_WATCHES
+        self.listings.clear()
+        for watch in [one for one, path in self._folders.items() if not path.startswith("/")]:
+            del self._folders[watch]
+            # Its folder may be gone.
+            with suppress(OSError):
+                inotify.rm_watch(watch)
 
     def share(self, path: str, stamp: Stamp | None, names: list[str]) -> None:
         """Keep a watched folder's names for another listener's scan, which is about to follow."""
@@ -196,10 +254,5 @@ class Listener:
             self.hints.add(hints)
 
     def close(self) -> None:
-        source = self.source
-        with source.lock:
-            source.listeners = [one for one in source.listeners if one is not self]
-            if not source.listeners and source.inotify:
-                source.inotify.close()
-                source.inotify = None
-                source.listings.clear()
+        with self.source.lock:
+            self.source.listeners.remove(self)

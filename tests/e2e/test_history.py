@@ -174,6 +174,10 @@ def test_a_harness_resets_a_workspace_by_label_even_after_it_was_deleted(user, b
     box.checkpoint("clean")
     box.run(["sh", "-c", "echo dirty >a; touch b"])
     user.host('rm -r "$PWD"; mkdir "$PWD"')
+    with pytest.raises(realm.RealmError, match="CHECKPOINT_NOT_FOUND") as refusal:
+        box.restore("clean")
+    assert refusal.value.fix.endswith("realm adopt")
+    box.adopt()
     box.restore("clean")
     assert box.run(["sh", "-c", "ls; cat a"]).text == "a\nclean"
     assert box.gc()["evicted"] == 0

@@ -3,6 +3,7 @@
 import os
 import stat
 import subprocess
+from contextlib import ExitStack
 
 from realm.history.recorder import Recorder
 from realm.history.restorer import Restorer
@@ -35,21 +36,20 @@ class Project:
         self.root, self.kept = folder / "project", folder / "kept"
         self.root.mkdir(exist_ok=True)
         self.settings = HistorySettings(**settings)
-        self.recorder = Recorder(
-            Watcher(str(self.root)), self.kept, self.settings, lambda *_: False
-        )
+        self._parts = ExitStack()
+        self.restart()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.recorder.close()
+        self._parts.close()
 
     def restart(self):
-        self.recorder.close()
-        self.recorder = Recorder(
-            Watcher(str(self.root)), self.kept, self.settings, lambda *_: False
-        )
+        self._parts.close()
+        watcher = self._parts.enter_context(Watcher(str(self.root)))
+        self.recorder = Recorder(watcher, self.kept, self.settings, lambda *_: False)
+        self._parts.callback(self.recorder.close)
 
     def use(self, **settings):
         self.settings = HistorySettings(**settings)
@@ -70,14 +70,14 @@ class Project:
         return self.recorder.capture(Cause(label=label, asked_for=True))
 
     @property
-    def travel(self):
+    def restorer(self):
         return Restorer(self.recorder, Cause())
 
     def undo(self, *paths):
-        return self.travel.undo(paths, False, None)
+        return self.restorer.undo(paths, False, None)
 
     def restore(self, checkpoint, *paths):
-        return self.travel.restore(checkpoint, paths, False, None)
+        return self.restorer.restore(checkpoint, paths, False, None)
 
     def snapshot(self):
         return snapshot(self.root)

@@ -69,7 +69,7 @@ def test_a_kill_at_any_point_leaves_every_checkpoint_whole(tmp_path, work):
             states[project.checkpoint("after")] = project.snapshot()
         was_killed = killed_at(folder, count, work)
         with Project(folder) as project:
-            project.travel.finish_interrupted()
+            project.restorer.finish_interrupted()
             assert work is seal or project.snapshot() in states.values()
             for checkpoint, state in states.items():
                 project.restore(checkpoint)
@@ -110,7 +110,7 @@ def test_an_interrupted_restore_is_finished_as_one_step_and_spares_new_edits(pro
         project.restore(1)
     project.edit("echo mine >c")
     project.restart()
-    project.travel.finish_interrupted()
+    project.restorer.finish_interrupted()
     assert project.edit("cat a b c; ls -A") == "old\nold\nmine\na\nb\nc\n"
     project.undo()
     assert project.edit("cat a b c") == "new\nnew\nmine\n"

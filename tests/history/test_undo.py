@@ -27,7 +27,7 @@ START = r"""
 @pytest.mark.parametrize("watched", [True, False])
 def test_undo_is_exact_and_can_itself_be_taken_back(project, script, watched):
     project.edit(START)
-    project.recorder.watcher.source.blind = not watched
+    project.recorder.watcher.source.trouble = None if watched else "it is not watched"
     before = project.snapshot()
     project.step(script)
     after = project.snapshot()
@@ -170,7 +170,7 @@ def test_partial_undos_leave_the_rest_of_their_steps_to_a_plain_one(project):
 def test_an_earlier_step_can_be_undone_alone(project):
     first = project.step("touch a")
     project.step("touch b")
-    project.travel.undo([], False, None, first)
+    project.restorer.undo([], False, None, first)
     assert project.edit("ls") == "b\n"
 
 

@@ -6,6 +6,7 @@ import trio
 
 from realm.kernel.session import Session
 from realm.kernel.stack import SessionPlan
+from realm.kernel.states import Machine
 from realm.kernel.store import Store, Target
 from realm.ports import SandboxSpec
 from realm.testing import FakeBridge, FakeDriver, FakeRuntime, Script
@@ -20,7 +21,7 @@ class Rig:
         self.runtime = FakeRuntime(script=self.script)
         self.bridge = FakeBridge(script=self.script)
         self.store = Store(folder)
-        self.session = Session(self.store, "owner", nursery)
+        self.session = Session(self.store, "owner", nursery, Machine())
         self.moves = []
         self.session.machine.subscribe(lambda status: self.moves.append(str(status.state)))
         spec = SandboxSpec(Path("/work"), Path("/home"))

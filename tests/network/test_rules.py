@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from realm.kernel.errors import RealmError
 from realm.network import dns, tls
-from realm.network.upstream import Upstream, proxy_for
+from realm.network.proxies import Proxy, proxies_in
+from realm.network.upstream import Upstream
 from realm.policy import hosts
 from realm.policy.hosts import AllowList, Endpoint, endpoints
 
@@ -90,10 +91,13 @@ async def test_a_name_leads_to_a_local_address_only_if_that_was_allowed_on_purpo
 
 
 def test_no_proxy_and_localhost_go_direct():
-    proxies = {"https": "p", "no": "*.corp.test, b.test:22, 10.0.0.0/8"}
+    proxies = proxies_in({"HTTPS_PROXY": "p:1", "no_proxy": "*.corp.test, b.test:22, 10.0.0.0/8"})
     targets = [("a.test", 443), ("x.corp.test", 443), ("b.test", 22), ("localhost", 1)]
     targets += [("10.1.1.1", 443), ("a.test", 80)]
-    assert [proxy_for(Endpoint(*one), proxies) for one in targets] == ["p", *[None] * 5]
+    assert [proxies.route(Endpoint(*one)) for one in targets] == [
+        Proxy("http", "p", 1, None),
+        *[None] * 5,
+    ]
 
 
 def hello(name):
