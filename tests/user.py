@@ -99,6 +99,12 @@ class User:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def nested(self, prepare, commands):
+        """Run `commands` in a user and mount namespace of the test's own, after `prepare`."""
+        script = f"{prepare} || exit; trap '\"$@\" down --all >/dev/null' EXIT; {commands}"
+        (self.folder / "script").write_text(script)
+        return self.host(f'unshare -rm bash {self.folder}/script "$@" 2>&1').stdout
+
     def connect(self, path=None, **options):
         return realm.connect(path or self.project, env=self.env, **options)
 

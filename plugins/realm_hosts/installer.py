@@ -86,7 +86,7 @@ def _without_realm(
         return None if receipt["original"] is None else base64.b64decode(receipt["original"])
     # With no receipt, only what names Realm is known to be Realm's.
     ours = [edit for edit in edits if "realm" in json.dumps([edit.key, edit.value])]
-    guesses = [edit._asdict() | {"made": 1} for edit in ours]
+    guesses = [edit._asdict() | {"made": len(edit.key)} for edit in ours]
     document = Document(path, data)
     for undo in reversed(receipt["undos"] if receipt else guesses):
         document.revert(undo)

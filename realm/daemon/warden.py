@@ -138,6 +138,10 @@ class Warden:
             try:
                 await self._update(keeper, moment, sandbox if keeper.rules.enforced else None)
             except Exception as failure:
+                if sandbox and sandbox is not self._sandbox():
+                    # It was stopped meanwhile, so there is nothing to cover.
+                    keeper.due = True
+                    return True
                 raise to_realm_error(
                     failure, "protect the workspace's files", errors.INTERNAL_ERROR
                 ) from None

@@ -1,4 +1,5 @@
 import pytest
+import released
 from user import GIT_CONFIG, User
 
 
@@ -30,3 +31,14 @@ def repo(user):
 def box(user):
     with user.connect() as box:
         yield box
+
+
+@pytest.fixture(scope="session")
+def released_program(tmp_path_factory):
+    return released.install(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture
+def before_the_upgrade(user, released_program):
+    """A context in which the user has the released Realm. The test needs `own_daemon`."""
+    return released.in_use(user, released_program)

@@ -196,16 +196,8 @@ def test_without_bubblewrap_nothing_runs(user):
     assert user.out("echo fine") == "fine"
 
 
-def nested(user, prepare, commands):
-    """Run `commands` in a user and mount namespace of the test's own, after `prepare`."""
-    script = f"{prepare} || exit; trap '\"$@\" down --all >/dev/null' EXIT; {commands}"
-    put(user.folder / "script", script)
-    return user.host(f'unshare -rm bash {user.folder}/script "$@" 2>&1').stdout
-
-
 def test_without_user_namespaces_nothing_runs(user):
-    said = nested(
-        user,
+    said = user.nested(
         "echo 0 >/proc/sys/user/max_user_namespaces",
         '"$@" run -- touch ran; echo run=$?; "$@" doctor; echo doctor=$?',
     )
@@ -218,8 +210,7 @@ def test_without_user_namespaces_nothing_runs(user):
 def test_a_full_disk_is_named_and_all_works_once_there_is_room(user, before):
     disk = user.state.parent
     disk.mkdir()
-    said = nested(
-        user,
+    said = user.nested(
         f"mount -t tmpfs -o size=1m tmpfs {disk}",
         f'{before}; cat /dev/zero >{disk}/fill; "$@" run -- touch ran; echo run=$?; ls;'
         f'rm {disk}/fill; "$@" run -- echo fine',
@@ -314,8 +305,7 @@ def test_changes_that_do_not_fit_in_the_store_leave_it_usable(user):
     disk = user.state.parent
     disk.mkdir()
     put(user.project / "a", "kept\n")
-    said = nested(
-        user,
+    said = user.nested(
         f"mount -t tmpfs -o size=14m tmpfs {disk}",
         """"$@" run -- sh -c 'rm a; head -c 30M /dev/urandom >junk'; "$@" gc; rm junk;"""
         '"$@" undo --yes; cat a',
