@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from realm.folders import within
 from realm.kernel import atomic, state_files
-from realm.workspace.inventory import path_in_guard_file
+from realm.workspace.inventory import unrecorded_path
 
 FORMAT = 1
 FILE = "guard.json"
@@ -48,15 +48,14 @@ class Memory:
     def load(cls, file: Path, workspace: str, root: int) -> "Memory | None":
         if not (memory := cls.read(file)) or memory.root != root:
             return None
-        before = memory.workspace or path_in_guard_file(file.parent) or workspace
+        before = memory.workspace or unrecorded_path(file.parent) or workspace
 
         def moved(path: str) -> str:
             return workspace + path[len(before) :] if within(path, before) else path
 
         memory.hidden = {moved(path): entry for path, entry in memory.hidden.items()}
         memory.lost = [[moved(path), entry] for path, entry in memory.lost]
-        for paths in (memory.trusted, memory.born, memory.followed):
-            paths[:] = map(moved, paths)
+        memory.followed = list(map(moved, memory.followed))
         memory.workspace = workspace
         return memory
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from realm.kernel.errors import RealmError
 from realm.protocol.results import KeptWorkspace, Presence
 from realm.workspace import file_systems, state
 from realm.workspace.state import WorkspaceRecord
+
+_QUOTED_PATH = re.compile(rb'"/(?:[^"\\]|\\.){1,4096}"')
+_SEARCHED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Inventory:
 
     def look(self, folder: Path) -> Kept:
         if not (record := state.read_record(folder)):
-            if not (path := path_in_guard_file(folder)):
+            if not (path := unrecorded_path(folder)):
                 return Kept(folder, None, None, "unknown")
             if os.path.isdir(path) and state.state_folder(self._folders, path) == folder:
                 return Kept(folder, None, path, "present")
@@ -94,16 +98,15 @@ class Inventory:
         return self._children[parent]
 
 
-def path_in_guard_file(folder: Path) -> str | None:
+def unrecorded_path(folder: Path) -> str | None:
     """Version 0.1.0 kept no record. It named the state folder by a hash of the workspace's path,
-    and that path is the start of those in `guard.json`."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        fields = json.loads((folder / "guard.json").read_bytes())
-        lost = (path for path, _ in fields["lost"])
-        for path in (*fields["trusted"], *fields["hidden"], *fields["born"], *lost):
-            for up in map(str, Path(path).parents):
-                if state.id_for(up) == folder.name:
-                    return up
+    and that path is the start of others in its files."""
+    for file in (folder / "guard.json", *sorted(folder.glob("audit/*.jsonl"))[:1]):
+        with suppress(OSError, ValueError), file.open("rb") as opened:
+            for quoted in dict.fromkeys(_QUOTED_PATH.findall(opened.read(_SEARCHED_BYTES))):
+                for up in map(str, (path := Path(json.loads(quoted)), *path.parents)):
+                    if state.id_for(up) == folder.name:
+                        return up
     return None
 
 

@@ -35,7 +35,7 @@ def test_no_checkpoint_stores_a_secret_while_another_client_stops_the_session(us
             assert ".env" not in [row["path"] for row in box.diff(made)["paths"]]
         stopping.result()
     assert count > 5
-    assert box.log()["left_out"] == {".env": "secret"}
+    assert box.log()["left_out"] == {".env": "hidden"}
 
 
 @pytest.mark.parametrize(
@@ -121,11 +121,11 @@ def test_a_workspace_gets_a_share_of_the_watches_and_recovers(user):
         """
         slow() { "$@" run -- true; "$@" status | grep -c max_user_watches; }
         slow "$@" -C ~/large; slow "$@" -C ~/small
-        "$@" -C ~/large run -- touch 149/a; "$@" -C ~/large diff --stat | grep -v touch | grep -o 149/a
+        "$@" -C ~/large run -- touch 149/a; "$@" -C ~/large diff | grep -o 'added.*'
         echo 1000 >/proc/sys/user/max_inotify_watches
         for try in $(seq 100); do [ $(slow "$@" -C ~/large) = 0 ] && break; sleep 0.2; done
         slow "$@" -C ~/large
-        "$@" -C ~/large run -- touch 148/b; "$@" -C ~/large diff --stat | grep -v touch | grep -o 148/b
+        "$@" -C ~/large run -- touch 148/b; "$@" -C ~/large diff | grep -o 'added.*'
         """,
     )
-    assert said.split() == ["1", "0", "149/a", "0", "148/b"]
+    assert said.split() == ["1", "0", "added", "149/a", "0", "added", "148/b"]
