@@ -10,7 +10,8 @@ def printable(text: str) -> str:
 def abbreviate(names: list[str], most: int = 5, *, of: int = 0) -> str:
     """The first few, and how many more there are. `of` is their number, if not all are given."""
     more = max(of, len(names)) - most
-    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+    shown = (name if len(name) <= 300 else f"{name[:150]}…{name[-50:]}" for name in names[:most])
+    return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
 def _escaped(char: str) -> str:

@@ -41,14 +41,22 @@ def config() -> None:
         )
         for one in found["settings"]
     ]
+    rows += [
+        (
+            f"{one['key']} += {json.dumps(one['value'], ensure_ascii=False)}",
+            f"# {one['origin']}, for paths from {one['project']}",
+        )
+        for one in found["enclosing"]
+    ]
     user, project, workspace = found["files"]
     places = [
         ("# your settings:", user),
-        ("# the project's:", found["untrusted"] or project),
+        ("# the project's:", project),
         ("# yours for this workspace:", workspace),
         ("# state folder:", found["state"]),
     ]
-    options.show(found, [*options.table(rows), "", *options.table(places)])
+    notice = [f"# {found['untrusted']}"] if found["untrusted"] else []
+    options.show(found, [*options.table(rows), "", *options.table(places), *notice])
 
 
 @options.command()

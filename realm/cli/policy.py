@@ -2,13 +2,12 @@
 
 import json
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
 
-from realm.cli import options
+from realm.cli import confirmation, options
 
 _MEANINGS = {
     "pass_env": "commands get these variables of yours",
@@ -81,7 +80,12 @@ def init() -> None:
 
 
 def _grants(found: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{found['path']} sets:" if found["grants"] else f"{found['path']} sets nothing"
+    if found["deleted"]:
+        yield f"{found['path']} is gone, so its settings would no longer apply"
+    else:
+        yield f"{found['path']} sets:" if found["grants"] else f"{found['path']} sets nothing"
+    for one in found["dropped"]:
+        yield f"- {one['key']} = {json.dumps(one['value'], ensure_ascii=False)}"
     for one in found["grants"]:
         meaning = _MEANINGS.get(one["key"]) or _MEANINGS.get(one["key"].partition(".")[0])
         value = json.dumps(one["value"], ensure_ascii=False)
@@ -91,16 +95,16 @@ def _grants(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 @options.command()
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@confirmation.yes
 @click.option("-n", "--dry-run", is_flag=True, help="Only show what it grants.")
 def trust(yes: bool, dry_run: bool) -> None:
-    """Show what this project's realm.toml grants, and accept it as it is now."""
+    """Show what this project's realm.toml grants, and accept it as it is now, or its deletion."""
     box = options.box()
     found = box.trust(dry_run=True)
     if dry_run or not options.wants_json():
         options.show(found, _grants(found))
     if dry_run:
         return
-    if sys.stdin.isatty() and not (yes or found["trusted"]):
-        click.confirm("Trust it?", abort=True, err=True)
-    options.show(box.trust(expect=found["hash"]), ["trusted"])
+    if not (yes or found["trusted"]):
+        confirmation.ask("nothing was trusted")
+    options.show(box.trust(expect=found["hash"]), ["accepted" if found["deleted"] else "trusted"])

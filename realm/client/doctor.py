@@ -30,9 +30,7 @@ class _Examination:
 
     def settings_files(self) -> list[Path]:
         selection.select(loaded := loading.for_workspace(*self._place))
-        user, project, own = loading.files(*self._place)
-        applied = [user, own] if loaded.untrusted else [user, project, own]
-        return [path for path in applied if path.exists()]
+        return list(loaded.tables)
 
     def selected(self, name: str) -> Plugin | None:
         try:

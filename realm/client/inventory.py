@@ -46,6 +46,14 @@ def operations(caller: Caller) -> dict[str, Operation[Any]]:
     return found
 
 
+def _origin(loaded: loading.Loaded, key: tuple[str, ...]) -> str:
+    """The file that set it. A list that adds up may come from several."""
+    if key[0] != "drivers" and key[-1] in loading.LISTS:
+        paths = [path for path, one in loaded.tables.items() if key in dict(loading.leaves(one))]
+        return ", ".join(map(str, paths)) or "default"
+    return str(loaded.origin(*key) or "default")
+
+
 def config(caller: Caller) -> dict[str, Any]:
     files = loading.files(caller.folders, caller.workspace)
     loaded = loading.for_workspace(caller.folders, caller.workspace)
@@ -58,9 +66,16 @@ def config(caller: Caller) -> dict[str, Any]:
     }
     return {
         "settings": [
-            {"key": ".".join(key), "value": value, "origin": str(loaded.origin(*key) or "default")}
+            {"key": ".".join(key), "value": value, "origin": _origin(loaded, key)}
             for key, value in loading.leaves(values)
             if value != {}
+        ],
+        "enclosing": [
+            {"key": ".".join(key), "value": value, "origin": str(path), "project": project.root}
+            for project in loaded.enclosing
+            for path, table in project.loaded.tables.items()
+            for key, value in loading.leaves(table)
+            if key in (("files", "hide"), ("files", "read_only")) and value
         ],
         "files": list(map(str, files)),
         "untrusted": loaded.untrusted,

@@ -1,16 +1,19 @@
 """git's config format: read as git reads it, and changed without touching any other line."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 #: Section, subsection and name. The first and last are in lower case.
 Key = tuple[str, str | None, str]
 Values = dict[Key, list[str]]
+HOOKS_PATH = ("core", None, "hookspath")
 
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t\r]*(?:[#;][^\n]*)?(?:\n|\Z))
-    |[ \t\r]*\[(?P<section>[A-Za-z0-9.-]+)(?:[ \t]+"(?P<sub>(?:[^"\\\n]|\\[^\n])*+)")?\]
+    |[ \t\r]*\[(?!\])(?P<section>[A-Za-z0-9.-]*)
+        (?:[ \t\r]+"(?P<sub>(?:[^"\\\n\0]|\\[^\n\0])*+)")?\]
         (?:[ \t\r]*\n)?
     |[ \t\r]*(?P<name>[A-Za-z][A-Za-z0-9-]*)[ \t]*
         (?:=(?P<value>(?:[^"\\\n#;]|\\\r?\n|\\.|"(?:[^"\\\n]|\\\r?\n|\\.)*+")*+)(?:[#;][^\n]*)?|\r?)
@@ -41,17 +44,19 @@ def _unquote(raw: str) -> str:
             quoted = not quoted
         elif not piece.endswith("\n"):
             value += _ESCAPES[piece] if piece[0] == "\\" else piece
-    return value
+    return value.partition("\0")[0]
 
 
 def _lines(data: bytes) -> Iterator[_Line]:
     text, at = data.decode("utf-8-sig", "surrogateescape"), 0
+    # To git, the end of the file ends a line, even after a backslash.
+    text += "\n" * text.endswith("\\")
     section: tuple[str, str | None] = ("", None)
     while at < len(text):
-        if not (token := _TOKEN.match(text, at)) or "\0" in token[0]:
+        if not (token := _TOKEN.match(text, at)):
             raise ValueError("not a git config file")
         at = token.end()
-        if token["section"]:
+        if token["section"] is not None:
             name, dot, old_style = token["section"].lower().partition(".")
             given = token["sub"] and re.sub(r"\\(.)", r"\1", token["sub"])
             section = (
@@ -75,8 +80,17 @@ def entries(data: bytes) -> list[tuple[Key, str]]:
     return [((*line.section, line.name), line.value) for line in lines]
 
 
-def expanded(path: str, home: str) -> str:
-    return home + path[1:] if path.startswith("~/") else path
+def expanded(path: str, home: str, prefixes: Iterable[str] = ("/usr",)) -> list[str]:
+    """What git makes of a path in its settings, for each place where git may be installed."""
+    path = path.removeprefix(":(optional)")
+    if path.startswith("%(prefix)/"):
+        return [os.path.join(prefix, path.removeprefix("%(prefix)/")) for prefix in prefixes]
+    return [home + path[1:] if f"{path}/".startswith("~/") else os.path.expanduser(path)]
+
+
+def is_include(key: Key) -> bool:
+    """Whatever its condition."""
+    return key[0] in ("include", "includeif") and key[2] == "path"
 
 
 def parse(data: bytes | None) -> Values | None:
@@ -106,7 +120,9 @@ def edit(data: bytes, changes: Mapping[Key, list[str]]) -> bytes:
     """Give each key exactly those values. A section that this empties goes too."""
     if not changes:
         return data
-    lines = list(_lines(data if data.endswith(b"\n") or not data else data + b"\n"))
+    data += b"\n" * (not data.endswith(b"\n") and bool(data))
+    # A last line that is continued would swallow the next.
+    lines = list(_lines(data + b"\n" * data.endswith((b"\\\n", b"\\\r\n"))))
     added: dict[tuple[str, str | None], list[_Line]] = {}
     for key, values in changes.items():
         added.setdefault(key[:2], []).extend(_entry(key, value) for value in values)

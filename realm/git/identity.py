@@ -1,14 +1,19 @@
 """The harmless part of the user's git settings, read without running git."""
 
+import glob
 import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from realm.folders import Folders, within
 from realm.git import config as git_config
 from realm.git.config import Key
-from realm.policy import inside
+from realm.git.hooks import read_config
+from realm.git.shared_folder import pointer
+from realm.policy import inside, patterns
+from realm.policy.patterns import Patterns
 from realm.policy.rules import UsersGit
 from realm.workspace.location import trace
 from realm.workspace.stamps import FileStamps
@@ -21,10 +26,8 @@ _KEYS = """
     init.defaultBranch core.autocrlf core.eol core.quotePath pull.rebase pull.ff push.default
     push.autoSetupRemote merge.conflictStyle rebase.autoStash rebase.autoSquash diff.algorithm
 """.lower().split()
-_EXCLUDES, _HOOKS = ("core", None, "excludesfile"), ("core", None, "hookspath")
-_MAX_BYTES = 1 << 20
+_EXCLUDES = ("core", None, "excludesfile")
 _MAX_INCLUDES = 100
-_WILDCARDS = {"/**/": "/(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class _Reader:
@@ -33,36 +36,36 @@ class _Reader:
         self._home = home
         self._stamps = stamps
         self._includes = 0
-        self.in_workspace: list[str] = []
+        self.in_workspace = False
+
+    def expanded(self, path: str) -> str:
+        return git_config.expanded(path, self._home)[0]
 
     def read(self, name: str) -> bytes:
-        self._stamps.note(path := git_config.expanded(name, self._home))
-        links, real = trace(path)
-        if any(within(step, self._workspace) for step in [*links, real]):
-            self.in_workspace.append(path)
-        if not os.path.isfile(real) or not os.access(real, os.R_OK):
-            return b""
-        with open(real, "rb") as file:
-            return file.read(_MAX_BYTES)
+        links, real = trace(path := self.expanded(name))
+        self.in_workspace |= any(within(step, self._workspace) for step in [*links, real])
+        return read_config(path, self._stamps)
 
     def _holds(self, condition: str, folder: str) -> bool:
         """git's `includeIf "gitdir:…"`, which people use to give work projects another address."""
         kind, _, pattern = condition.partition(":")
         if kind not in ("gitdir", "gitdir/i"):
             return False
-        pattern = git_config.expanded(pattern, self._home)
+        pattern = self.expanded(pattern)
         if pattern.startswith("./"):
-            pattern = folder + pattern[1:]
+            pattern = glob.escape(folder) + pattern[1:]
         if not pattern.startswith("/"):
             pattern = f"**/{pattern}"
         if pattern.endswith("/"):
             pattern += "**"
-        pieces = re.split(r"(/\*\*/|\*\*|\*|\?)", pattern)
-        if pieces[0].endswith("/"):
-            pieces[0] = os.path.join(os.path.realpath(pieces[0]), "")
-        regex = "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)
-        flags = re.DOTALL | (re.IGNORECASE if kind == "gitdir/i" else 0)
-        return re.fullmatch(regex, f"{self._workspace}/.git", flags) is not None
+        if plain := re.match(r"/[^*?[\\]*/", pattern):
+            pattern = os.path.join(glob.escape(os.path.realpath(plain[0])), pattern[plain.end() :])
+        git_folder = f"{self._workspace}/.git"
+        with suppress(OSError, ValueError):
+            git_folder = pointer(git_folder, "gitdir: ") or git_folder
+        if kind == "gitdir/i":
+            pattern, git_folder = pattern.lower(), git_folder.lower()
+        return Patterns(patterns.valid([pattern])).names(git_folder[1:], True)
 
     def entries(self, path: str) -> Iterator[tuple[Key, str]]:
         """With those of the files that it includes, each in its place."""
@@ -79,8 +82,7 @@ class _Reader:
             ):
                 self._includes += 1
                 if self._includes <= _MAX_INCLUDES:
-                    included = git_config.expanded(value, self._home)
-                    yield from self.entries(os.path.join(folder, included))
+                    yield from self.entries(os.path.join(folder, self.expanded(value)))
 
 
 def read(workspace: str, env: Mapping[str, str], folders: Folders, stamps: FileStamps) -> UsersGit:
@@ -88,8 +90,8 @@ def read(workspace: str, env: Mapping[str, str], folders: Folders, stamps: FileS
     xdg = folders.xdg(dict(env), "XDG_CONFIG_HOME", ".config") + "/git"
     chosen = env.get("GIT_CONFIG_GLOBAL")
     paths = [chosen] if chosen else [f"{xdg}/config", f"{folders.home}/.gitconfig"]
-    values = dict(entry for path in ["/etc/gitconfig", *paths] for entry in reader.entries(path))
-    files = tuple(reader.in_workspace)
+    system = env.get("GIT_CONFIG_SYSTEM") or "/etc/gitconfig"
+    values = dict(entry for path in [system, *paths] for entry in reader.entries(path))
     # Without the global ignore file, `git add -A` would commit what the user never does.
     ignored = reader.read(values.get(_EXCLUDES, f"{xdg}/ignore"))
 
@@ -100,4 +102,4 @@ def read(workspace: str, env: Mapping[str, str], folders: Folders, stamps: FileS
         given["core", None, "checkstat"] = ["minimal"]
     # A sandbox that can edit these settings could name any file as the one to copy in.
     ignored = b"" if reader.in_workspace else ignored
-    return UsersGit(git_config.edit(b"", given), ignored, values.get(_HOOKS) or None, files)
+    return UsersGit(git_config.edit(b"", given), ignored)

@@ -12,7 +12,8 @@ from realm.workspace.location import private_folders
 _MAX_BYTES = 8192
 
 
-def _pointer(file: str, prefix: str = "") -> str | None:
+def pointer(file: str, prefix: str = "") -> str | None:
+    """Where a file such as `.git` or `commondir` leads."""
     if not os.path.isfile(file):
         return None
     with open(file, "rb") as opened:
@@ -32,11 +33,11 @@ def _work_tree_of(folder: str) -> str | None:
 
 def find(workspace: str, folders: Folders) -> str | None:
     try:
-        own = _pointer(f"{workspace}/.git", "gitdir: ")
+        own = pointer(f"{workspace}/.git", "gitdir: ")
         if own is None or within(own, workspace):
             return None
         if os.path.basename(os.path.dirname(own)) == "worktrees":
-            points_back = _pointer(f"{own}/gitdir") == f"{workspace}/.git"
+            points_back = pointer(f"{own}/gitdir") == f"{workspace}/.git"
             shared = os.path.dirname(os.path.dirname(own))
         else:
             points_back, shared = _work_tree_of(own) == workspace, own

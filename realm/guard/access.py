@@ -44,7 +44,9 @@ def is_protected(keeper: Keeper, path: str) -> bool:
     if keeper.rules.is_exposed(full):
         return False
     named = any(f"{one}/" in f"{full}/" for one in LAUNCHERS) or _GITS.fullmatch(path)
-    return bool(named) or not keeper.reserved.isdisjoint([full, *ancestors(full)])
+    if named or keeper.rules.is_read_only(path):
+        return True
+    return not keeper.reserved.isdisjoint([full, *ancestors(full)])
 
 
 def require_writable(keeper: Keeper, tree: Tree, path: str) -> None:

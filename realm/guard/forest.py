@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from realm.folders import within
 from realm.kernel.errors import OUT_OF_RESOURCES
-from realm.workspace.tree import Tree
+from realm.workspace.tree import MAX_DEPTH, Tree, is_too_deep
 
 GONE = (FileNotFoundError, NotADirectoryError, PermissionError)
 MAX_BYTES = 1 << 20
@@ -58,12 +58,33 @@ class Forest(ExitStack):
         return self._last[1]
 
     def _open(self, path: str) -> int:
+        tree, relative = self._tree(path)
+        return tree.folder(relative)
+
+    def _tree(self, path: str) -> tuple[Tree, str]:
         for root in self._roots:
             if within(path, root):
                 if root not in self._trees:
                     self._trees[root] = self.enter_context(_OpenTree(root, self))
-                return self._trees[root].folder(path[len(root) + 1 :])
+                return self._trees[root], path[len(root) + 1 :]
         raise FileNotFoundError(path)
+
+    def is_too_deep(self, folder: str) -> bool:
+        return is_too_deep(folder) and any(
+            within(folder, root) and is_too_deep(folder[len(root) + 1 :]) for root in self._roots
+        )
+
+    def clipped(self, path: str) -> str:
+        """Without its deepest part if that is absent: a symlink can name thousands of folders."""
+        if path.count("/") <= MAX_DEPTH:
+            return path
+        start = "/".join(path.split("/", MAX_DEPTH + 1)[: MAX_DEPTH + 1])
+        return path if self.lstat(start) else start
+
+    def beneath(self, path: str) -> Iterator[tuple[int, str, bool]]:
+        tree, relative = self._tree(path)
+        self._last = None, -1
+        return tree.beneath(relative)
 
     def at(self, path: str) -> tuple[int, str]:
         if path in self._roots:

@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 
 from realm.guard.census import Census, walk
@@ -35,6 +35,33 @@ def _name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def _hide_lines(rules: Rules) -> list[str]:
+    return [*rules.hide, *(f"{way}\0{one}" for way, hide in rules.outer_hide for one in hide)]
+
+
+def _released(rules: Rules, memory: Memory) -> Callable[[str, bool], bool]:
+    """Whether the user's change to the settings since the last pass lets go of a hidden file."""
+    if (memory.expose, memory.hide) == (list(rules.expose), _hide_lines(rules)):
+        return lambda path, is_named: False
+    lists: dict[str, list[str]] = {}
+    for way, _, pattern in (line.rpartition("\0") for line in memory.hide):
+        lists.setdefault(way, []).extend(patterns.valid([pattern]))
+    before = replace(
+        rules,
+        hide=tuple(lists.pop("", ())),
+        outer_hide=tuple((way, tuple(hide)) for way, hide in lists.items()),
+        expose=tuple(patterns.valid(memory.expose)),
+    )
+    added = replace(rules, expose=tuple(one for one in rules.expose if one not in memory.expose))
+
+    def is_released(path: str, is_named: bool) -> bool:
+        if rules.is_exposed(path) and (added.is_exposed(path) or not before.is_exposed(path)):
+            return True
+        return not is_named and before.is_named(path)
+
+    return is_released
+
+
 @dataclass
 class Suspect:
     found: os.stat_result
@@ -57,6 +84,8 @@ class Hiding:
         self.aliases: set[str] = set()
         #: The symlinks and targets that the outcome depends on.
         self.consulted: set[str] = set()
+        #: The hidden files that are in a folder which is too deep, by inode, with that folder.
+        self.buried: dict[int, str] = {}
         #: Whether `search` is due.
         self.unsearched = False
         self._searched: set[tuple[int, int]] = set()
@@ -100,22 +129,18 @@ class Hiding:
                 raise RealmError(errors.LIMIT_EXCEEDED, reason, fix)
         self._learn_templates(forest, templates, suspects)
         # A command could move a hidden file's folder to a path that was exposed for another.
-        fresh = patterns.compiled(set(rules.expose) - set(memory.expose), beneath=True)
-        dropped = patterns.compiled(set(memory.hide) - set(rules.hide), beneath=True)
+        is_released = _released(rules, memory)
         hidden: dict[str, Suspect] = {}
         visible: dict[str, Suspect] = {}
         for path, one in suspects.items():
             if was_hidden(path, one.found):
-                exposed = bool(fresh and fresh.match(rules.relative(path)))
-                exposed |= bool(
-                    dropped and path not in named and dropped.match(rules.relative(path))
-                )
+                exposed = is_released(rules.relative(path), path in named)
             else:
                 # An editor empties a file before it writes it, so that uncovers none.
                 exposed = rules.is_exposed(path) or not (one.found.st_size or path in self.hidden)
             (visible if exposed or self._is_known(forest, path, one) else hidden)[path] = one
         self._settle(hidden, visible, suspects, remembered.values())
-        memory.expose, memory.hide = list(rules.expose), list(rules.hide)
+        memory.expose, memory.hide = list(rules.expose), _hide_lines(rules)
 
     def _target(self, forest: Forest, census: Census, path: str) -> str | None:
         """Where a symlink with a secret's name leads, if that is to be hidden."""
@@ -195,20 +220,40 @@ class Hiding:
         """
         self._searched = self._wanted()
         inodes = {inode for inode, _ in self._searched}
+        too_deep: set[str] = set()
         found = {
             f"{folder}/{entry.name}": entry.inode()
-            for folder, entries in walk(forest, rules.workspace, lambda *_: True)
+            for folder, entries in walk(forest, rules.workspace, lambda *_: True, too_deep)
             for entry in entries
             if entry.inode() in inodes
         }
         self.aliases.update(found)
+        self.buried = {inode: one for one in too_deep for inode in self._among(forest, one, inodes)}
         if quiet:
             self._memory.lost = [
                 [path, entry]
                 for path, entry in self._memory.lost
-                for now, inode in found.items()
-                if inode == entry[0] and (_name(now) == _name(path) or _is(forest, now, entry))
+                if entry[0] in self.buried
+                or any(
+                    inode == entry[0] and (_name(now) == _name(path) or _is(forest, now, entry))
+                    for now, inode in found.items()
+                )
             ]
+
+    def _among(self, forest: Forest, folder: str, inodes: set[int]) -> set[int]:
+        """Those of these hidden files that are beneath `folder`. All, if it cannot be searched."""
+        entries = [*self._memory.lost, *self._memory.hidden.items()]
+        known = {entry[0]: (_name(path), tuple(entry)) for path, entry in entries}
+        there = set()
+        try:
+            for holder, name, _ in forest.beneath(folder) if inodes else ():
+                found = os.lstat(name, dir_fd=holder)
+                was_called, identity = known.get(found.st_ino, ("", ()))
+                if was_called == name or identity == identity_of(found):
+                    there.add(found.st_ino)
+        except OSError:
+            return inodes
+        return there
 
 
 def _is(forest: Forest, path: str, entry: list[int]) -> bool:

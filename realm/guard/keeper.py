@@ -1,12 +1,13 @@
 """Keeps one workspace's covers up with its files. It blocks, and takes one caller at a time."""
 
 import os
+import shlex
 import time
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from realm.folders import make_private
+from realm.folders import make_private, within
 from realm.guard.census import Census
 from realm.guard.forest import Forest
 from realm.guard.hiding import Hiding, Identity, identity_of
@@ -16,11 +17,14 @@ from realm.guard.masks import InGit, Masks, tree_of
 from realm.guard.memory import FILE, Memory
 from realm.guard.mirrors import Mirrors
 from realm.guard.repositories import Repositories
+from realm.guard.upgrade import UpgradeNotice
+from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy.rules import Rules
 from realm.ports import Cover
 from realm.settings.loading import PROJECT_FILE
-from realm.workspace.tree import ancestors
+from realm.workspace.stamps import FileStamps
+from realm.workspace.tree import DEPTH_LIMIT, ancestors
 from realm.workspace.watcher import OPENED, Hints, Watcher
 
 #: How long a running command's new repository or settings are left alone.
@@ -60,6 +64,11 @@ class Keeper:
         self._trees: dict[str, str] = {}
         self._protections: list[Cover] = []
         self._in_force = InForce()
+        self._outside = FileStamps()
+        self._upgrade = UpgradeNotice(kept)
+        self._owes_depth_notice = False
+        #: The inodes that have had a mask in this sandbox, which stays wherever they are moved.
+        self._masked: set[int] = set()
         # When each trusted file went away, and when each that a command made was first seen.
         self._vanished: dict[str, float] = {}
         self._first_seen: dict[str, float] = {}
@@ -96,10 +105,12 @@ class Keeper:
 
     def use(self, rules: Rules) -> None:
         if rules is not self.rules and rules != self.rules:
-            self._hints.everything |= (
-                rules.hide != self.rules.hide or rules.roots != self.rules.roots
+            self._hints.everything |= any(
+                getattr(rules, name) != getattr(self.rules, name)
+                for name in ("hide", "outer_hide", "read_only_patterns", "roots")
             )
-            self._census.rules, self.due = rules, True
+            self._census.use(rules)
+            self.due = True
 
     def is_hidden(self, path: str, identity: Identity) -> bool:
         """For any thread. A file that the last pass did not see goes by its name."""
@@ -113,6 +124,9 @@ class Keeper:
     def end_grace(self) -> None:
         """A command that starts now must not inherit the trust of a file that the user removed."""
         self._vanished = {}
+        self._upgrade.heard()
+        self._owes_depth_notice = True
+        self.due |= bool(self._census.too_deep)
 
     def is_tracked(self, path: str) -> bool:
         return self._in_git.get(path, _UNTRACKED).staged is not None
@@ -124,6 +138,7 @@ class Keeper:
             many = hints.everything or hints.folders or len(hints.paths) > _GLANCE_PATHS
             if many or any(map(self._matters, hints.paths)):
                 self._hints.add(hints)
+        self.due |= not self._outside.holds()
         return self.due or self._in_force.bare or bool(self._hints)
 
     def _take(self) -> Hints:
@@ -169,10 +184,11 @@ class Keeper:
         try:
             with Forest([*self.rules.roots, str(self._mirrors.folder)]) as forest:
                 if self._take_in(forest, hints) or due:
-                    if self.hiding.unsearched:
+                    if self.hiding.unsearched or self.hiding.buried.keys() - self._masked:
                         self.hiding.search(forest, self.rules, quiet=not moment.busy)
                     self.hiding.survey(forest, self._census, hints.written)
                     self._guard_launchers(forest, moment)
+                    self._tell_of_depth(forest, moment)
                 elif not self._in_force.bare:
                     self.due = False
                     return None
@@ -228,6 +244,7 @@ class Keeper:
         for path in (*rules.read_only, f"{rules.workspace}/{PROJECT_FILE}"):
             if guard.look(path):
                 guard.entry(path, adopt=True)
+        guard.read_only_matches()
         guard.reserved.update(rules.read_only)
         self._protections = [self._mirrored(forest, cover, git) for cover in guard.in_order()]
         self.protected_places = {
@@ -239,7 +256,7 @@ class Keeper:
         memory.followed = sorted(guard.followed)
         self._is_first, self._first_seen = False, seen
         self.reserved, self.configs, self._trees = guard.reserved, git.configs, git.work_trees
-        self.own_excludes = git.own_excludes
+        self.own_excludes, self._outside = git.own_excludes, git.outside
         self.denials += guard.denials + self._mirrors.denials
         self.notices += self._mirrors.notices
         self._mirrors.denials, self._mirrors.notices = [], []
@@ -251,8 +268,44 @@ class Keeper:
             *hiding.hidden,
             *hiding.visible,
         }
-        parents = {path.rpartition("/")[0] for path in paths}
+        parents = set(map(forest.clipped, {path.rpartition("/")[0] for path in paths}))
         self._sensitive = paths | parents | {up for path in parents for up in ancestors(path)}
+
+    def _top_of(self, path: str) -> str:
+        root = next(root for root in self.rules.roots if within(path, root))
+        return self.rules.relative(f"{root}/{path[len(root) + 1 :].partition('/')[0]}")
+
+    def _tell_of_depth(self, forest: Forest, moment: Moment) -> None:
+        """With each command, for as long as there is such a folder."""
+        census = self._census
+        census.too_deep = set(filter(forest.lstat, sorted(census.too_deep)))
+        if not (census.too_deep and self._owes_depth_notice):
+            return
+        if moment.patient:
+            # The command may be removing it.
+            self.waiting = True
+            return
+        self._owes_depth_notice = False
+        top = self._top_of(min(census.too_deep))
+        reason = (
+            f"{top} has folders nested past {DEPTH_LIMIT}: "
+            "down there, no secret is hidden and nothing is protected or saved"
+        )
+        fix = (
+            "take them back with `realm undo`, or remove them; if all of that folder can go: "
+            f"realm run -- rm -rf {shlex.quote(f'./{top}' if top[0] == '-' else top)}"
+        )
+        self.notices.append(f"{RealmError(errors.LIMIT_EXCEEDED, reason, fix)}; {fix}")
+
+    def _require_none_buried(self) -> None:
+        for inode in self.hiding.buried.keys() - self._masked:
+            self.due = True
+            raise RealmError(
+                errors.LIMIT_EXCEEDED,
+                f"a hidden file may lie in {self._top_of(self.hiding.buried[inode])}, in folders "
+                f"nested past {DEPTH_LIMIT}, where it cannot be hidden",
+                "outside the sandbox, move it back up, or remove those folders with rm -rf",
+            )
 
     def _mirrored(self, forest: Forest, cover: Cover, git: Repositories) -> Cover:
         if cover.path in git.elsewhere:
@@ -278,6 +331,7 @@ class Keeper:
         with Forest(self.rules.roots) as forest:
             readable = (one.readable(partial(forest.read, path)) for path, one in answers.items())
             hiding.learn(forest, list(filter(None, readable)))
+            self.notices += self._upgrade.due(forest, self._census, hiding.hidden)
         unignorable = {p for p, one in answers.items() if one.unignorable and p in hiding.hidden}
         for path in unignorable - self._unignorable:
             self._unignorable.add(path)
@@ -291,6 +345,7 @@ class Keeper:
         self._tell_others(moment)
         if not covering:
             return []
+        self._require_none_buried()
         self._masks.ignore(self.rules, list(hiding.hidden), list(hiding.visible), self._trees)
         wanted: list[Stamped] = [(cover, "") for cover in self._protections]
         for number, (path, one) in enumerate(hiding.hidden.items()):
@@ -301,13 +356,15 @@ class Keeper:
 
     def applied(self, missed: list[str]) -> None:
         self._in_force.confirm(missed)
+        if not missed:
+            self._masked.update(one.found.st_ino for one in self.hiding.hidden.values())
         # A remote that was carried back may lead to hooks.
         self.due = bool(missed) or self.hiding.unsearched or self._mirrors.carried_back
         self._mirrors.carried_back = False
 
     def forget_covers(self) -> None:
         """For a new sandbox."""
-        self._in_force, self._in_git = InForce(bare=True), {}
+        self._in_force, self._in_git, self._masked = InForce(bare=True), {}, set()
 
     def _tell_others(self, moment: Moment) -> None:
         """History leaves out what is hidden, so it must hear of each change of verdict."""

@@ -16,20 +16,11 @@ from realm.guard.masks import BLOCKED
 from realm.guard.memory import Memory
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.policy.rules import LAUNCHERS
+from realm.policy.rules import HOOKS, LAUNCHERS
 from realm.ports import Cover
 from realm.workspace.location import trace
 from realm.workspace.tree import ancestors, parent_of
 
-HOOKS = frozenset(
-    """
-    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
-    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
-    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
-    post-rewrite sendemail-validate fsmonitor-watchman post-index-change p4-changelist
-    p4-prepare-changelist p4-post-changelist p4-pre-submit
-    """.split()
-)
 _BY_FIRST_NAME = {
     name: [path for path in LAUNCHERS if path.split("/")[1] == name]
     for name in {path.split("/")[1] for path in LAUNCHERS}
@@ -80,6 +71,10 @@ class Launchers:
     def is_users(self, path: str) -> bool:
         return not self.suspect or self.key(path) in self.was_trusted
 
+    def is_exposed(self, path: str) -> bool:
+        found = self.forest.lstat(path) if self.rules.expose else None
+        return self.rules.is_exposed(path, bool(found and stat.S_ISDIR(found.st_mode)))
+
     def cover(self, kind: Literal["protect", "pin", "lift"], path: str) -> None:
         if path not in self.rules.roots and (kind != "pin" or path not in self.covers):
             self.covers[path] = Cover(kind, path, self.forest.inode(parent_of(path)))
@@ -94,7 +89,7 @@ class Launchers:
 
     def entry(self, path: str, *, adopt: bool = False) -> bool:
         """Guard one entry, following no symlink. Says whether it is there and stays."""
-        if self.rules.is_exposed(path):
+        if self.is_exposed(path):
             self.cover("lift", path)
             return False
         self.reserved.add(path)
@@ -123,7 +118,7 @@ class Launchers:
     def hooks(self, path: str, *, adopt: bool = False, cover: bool = True) -> None:
         if not (folder := self.reach(path, adopt=adopt)):
             return
-        if self.rules.is_exposed(folder):
+        if self.rules.is_exposed(folder, True):
             self.cover("lift", folder)
             return
         paths = [f"{folder}/{name}" for name in HOOKS]
@@ -148,13 +143,22 @@ class Launchers:
 
     def tool_settings(self, clones: list[str]) -> None:
         """Not those in `clones`, which a command made: they would show as deleted files."""
-        for found in sorted(self._census.found):
+        # The workspace may itself be a folder such as `.vscode`.
+        for found in [self.rules.workspace, *sorted(self._census.found)]:
             folder, _, name = found.rpartition("/")
             for path in (folder + launcher for launcher in _BY_FIRST_NAME.get(name, ())):
                 # Claude Code picks up skills from any folder that it works in.
                 spared = not path.endswith("/skills") and any(within(folder, one) for one in clones)
                 if (not spared or self.key(path) in self.was_trusted) and (real := self.file(path)):
                     self._targets([f"{real}/{name}" for name in self.forest.names(real)])
+        for path in self.rules.host_runs:
+            self.entry(path, adopt=self.is_new(path))
+
+    def read_only_matches(self) -> None:
+        for path in sorted(self._census.found) if self.rules.read_only_patterns else ():
+            found = self.forest.lstat(path)
+            if found and self.rules.is_read_only(path, stat.S_ISDIR(found.st_mode)):
+                self.entry(path, adopt=True)
 
     def _targets(self, paths: list[str]) -> None:
         """Guard what the symlinks among these, which are the user's, lead to."""

@@ -8,11 +8,13 @@ from realm.git import config as git_config
 from realm.git import index as git_index
 from realm.git import keys as git_keys
 from realm.git.config import Values
+from realm.git.hooks import read_config
 from realm.guard.census import Census
 from realm.guard.forest import GONE, opened_up
 from realm.guard.launchers import Launchers
 from realm.guard.memory import Memory
-from realm.workspace.location import trace
+from realm.workspace.location import PATH_MAX, trace
+from realm.workspace.stamps import FileStamps
 from realm.workspace.tree import parent_of
 
 _CONFIGS = ("config", "config.worktree")
@@ -39,11 +41,15 @@ class Repositories:
         #: The files that name a work tree which the sandbox does not show.
         self.elsewhere: set[str] = set()
         self._hook_paths: dict[str, list[str]] = {}
-        self._included: set[str] = set()
+        #: The included files outside the workspace, of which no watcher tells.
+        self.outside = FileStamps()
 
     def run(self) -> None:
         for path in self._rules.git.files:
-            self._include(path, self._rules.workspace, adopt=self._guard.is_new(path))
+            if self._guard.file(path, adopt=self._guard.is_new(path)):
+                self._follow(path, self._rules.workspace)
+        for path in filter(os.path.isabs, self._rules.git.hooks_paths):
+            self._guard.hooks(path, adopt=self._guard.is_new(path))
         # Work trees first: a relative path in a config depends on having one.
         for path in sorted(self._census.found):
             if path.endswith("/.git"):
@@ -61,7 +67,7 @@ class Repositories:
 
     def _work_tree(self, tree: str) -> None:
         found = self._guard.look(path := f"{tree}/.git")
-        if not found or tree in self.work_trees or self._rules.is_exposed(path):
+        if not found or tree in self.work_trees or self._guard.is_exposed(path):
             return
         folder: str | None = path
         if not stat.S_ISDIR(found.st_mode):
@@ -116,7 +122,7 @@ class Repositories:
         if folder in self._hook_paths or not found or not stat.S_ISDIR(found.st_mode):
             return
         hook_paths = self._hook_paths[folder] = []
-        if self._rules.is_exposed(folder):
+        if self._rules.is_exposed(folder, True):
             return
         is_main = folder == f"{self._rules.workspace}/.git"
         key = guard.key(f"{folder}/HEAD")
@@ -162,26 +168,41 @@ class Repositories:
         if file and covered:
             guard.cover("protect", file)
             self.configs[file] = tree
-        return self._follow(file, tree) if file else []
+        return self._follow(path, tree) if file or self._leads_out(path) else []
 
-    def _follow(self, file: str, tree: str) -> list[str]:
-        """Guard what a config file names, and give its paths of hooks."""
-        guard, hook_paths = self._guard, []
-        for key, values in (git_config.parse(self._forest.read(file)) or {}).items():
-            for value in values:
-                if key == ("core", None, "hookspath"):
-                    hook_paths.append(value)
-                elif key == ("core", None, "excludesfile"):
-                    self.own_excludes.add(tree)
-                elif key[0] in ("include", "includeif") and key[2] == "path":
-                    adopt = guard.is_new(f"{guard.key(file)}:{value}")
-                    path = os.path.join(
-                        parent_of(file), git_config.expanded(value, self._rules.home)
-                    )
-                    hook_paths += self._include(path, tree, adopt=adopt)
-                elif key[2].endswith("url") and (place := git_keys.local_place(key, value, tree)):
-                    self._remote(place, adopt=not guard.suspect)
+    def _leads_out(self, path: str) -> bool:
+        return not self._rules.holds(trace(path)[1])
+
+    def _follow(self, config: str, tree: str) -> list[str]:
+        """Guard what a config file and all that it includes name, and give their paths of hooks."""
+        guard, hook_paths, pending, seen = self._guard, [], [config], set()
+        while pending:
+            folder, file = parent_of(path := pending.pop()), trace(path)[1]
+            if (place := (trace(folder)[1], file)) in seen:
+                continue
+            seen.add(place)
+            inside = self._rules.holds(file)
+            data = self._forest.read(file) if inside else read_config(path, self.outside)
+            for key, values in (git_config.parse(data) or {}).items():
+                for value in values:
+                    if key == git_config.HOOKS_PATH:
+                        hook_paths.append(value)
+                    elif key == ("core", None, "excludesfile"):
+                        self.own_excludes.add(tree)
+                    elif git_config.is_include(key):
+                        adopt = guard.is_new(f"{guard.key(file)}:{value}")
+                        pending += [
+                            included
+                            for included in self._expanded(folder, value)
+                            if guard.file(included, adopt=adopt) or self._leads_out(included)
+                        ]
+                    elif key[2].endswith("url") and (to := git_keys.local_place(key, value, tree)):
+                        self._remote(to, adopt=not guard.suspect)
         return hook_paths
+
+    def _expanded(self, base: str, value: str) -> list[str]:
+        paths = git_config.expanded(value, self._rules.home, self._rules.git.prefixes)
+        return [os.path.join(base, path) for path in paths if path]
 
     def _remote(self, place: str, adopt: bool) -> None:
         for path in (place, f"{place}.git"):
@@ -190,24 +211,14 @@ class Repositories:
                 if self._is_git_folder(real):
                     self._repository(real, real)
 
-    def _include(self, path: str, tree: str, *, adopt: bool) -> list[str]:
-        if (file := self._guard.file(path, adopt=adopt)) and file not in self._included:
-            self._included.add(file)
-            try:
-                return self._follow(file, tree)
-            finally:
-                self._included.discard(file)
-        return []
-
     def _redirected_hooks(self, folder: str, base: str) -> None:
         guard, key = self._guard, self._guard.key(f"{folder}/HEAD")
-        for value in filter(None, [*self._hook_paths.get(folder, ()), self._rules.git.hooks_path]):
+        users = self._rules.git.hooks_paths
+        for value in [*self._hook_paths.get(folder, ()), *users]:
             # The user's global path is known at once, even for a work tree that is new.
-            is_new = guard.is_new(
-                value if value == self._rules.git.hooks_path else f"{key}:{value}"
-            )
-            path = os.path.join(base, git_config.expanded(value, self._rules.home))
-            guard.hooks(path, adopt=is_new and key not in self.born, cover=key not in self.born)
+            is_new = guard.is_new(value if value in users else f"{key}:{value}")
+            for path in self._expanded(base, value):
+                guard.hooks(path, adopt=is_new and key not in self.born, cover=key not in self.born)
 
     def _submodules(self, folder: str, tree: str) -> None:
         """`git status` enters each, even among dependencies, where the census does not look."""
@@ -218,7 +229,7 @@ class Repositories:
         indexes = [self._forest.read(f"{folder}/{name}", git_index.MAX_BYTES) for name in names]
         for name in git_index.submodules(list(filter(None, indexes))):
             path = os.path.normpath(os.path.join(tree, os.fsdecode(name)))
-            if self._census.is_skipped(f"{path}/.git"):
+            if len(name) < PATH_MAX and self._census.is_skipped(f"{path}/.git"):
                 self._work_tree(path)
 
     def _harmless(self, data: bytes | None, folder: str, tree: str) -> tuple[Values, bool]:

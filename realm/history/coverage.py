@@ -13,7 +13,7 @@ from realm.history.entries import (
     Seen,
     is_gits,
 )
-from realm.policy import patterns
+from realm.policy.patterns import Patterns
 from realm.settings.model import HistorySettings
 
 _CACHES = frozenset({"node_modules", "__pycache__", ".tox", ".nox"})
@@ -27,12 +27,9 @@ class Coverage:
     def __init__(self, settings: HistorySettings, is_hidden: IsHidden) -> None:
         self.settings = settings
         self.is_hidden = is_hidden
-        self._exclude = patterns.compiled(settings.exclude)
-        self._include = patterns.compiled(settings.include)
+        self._exclude = Patterns(settings.exclude) or None
+        self._include = Patterns(settings.include)
         self._largest = settings.max_file_mb << 20
-
-    def includes(self, path: str) -> bool:
-        return bool(self._include and self._include.match(path))
 
     def objection(self, path: str, inode: int, size: int, mtime_ns: int) -> int | None:
         """Why a file is left out, unless it is included."""
@@ -46,15 +43,21 @@ class Coverage:
     def judge(self, path: str, seen: Seen) -> Seen:
         if seen.kind == FILE:
             reason = self.objection(path, seen.inode, seen.size, seen.mtime_ns)
-        elif self._exclude and self._exclude.match(path):
+        elif self._exclude and self._exclude.match(path, seen.kind == FOLDER):
             reason = EXCLUDED
         # A branch may be called node_modules.
         elif seen.kind == FOLDER and path.rpartition("/")[2] in _CACHES and not is_gits(path):
             reason = CACHE
         else:
             return seen
-        return seen if reason is None or self.includes(path) else Seen(LEFT_OUT, reason)
+        if reason is None or self._include.names(path, seen.kind == FOLDER):
+            return seen
+        if not self._include.match(path):
+            return Seen(LEFT_OUT, reason)
+        # To include a folder is not to ask for copies of the secrets in it.
+        hidden = seen.kind == FILE and self.is_hidden(path, seen.inode, seen.size, seen.mtime_ns)
+        return Seen(LEFT_OUT, SECRET) if hidden else seen
 
     def is_marked(self, path: str, names: Iterable[str]) -> bool:
         marked = not MARKERS.isdisjoint(names)
-        return marked and bool(path) and not is_gits(path) and not self.includes(path)
+        return marked and bool(path) and not is_gits(path) and not self._include.match(path, True)

@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 FILE, FOLDER, LINK, LEFT_OUT = b"f", b"d", b"l", b"x"
 #: Why a path is left out. The index is stored, so only ever add to the end.
-REASONS = ("a cache or dependencies", "excluded", "too large", "unreadable", "not a file", "hidden")
-CACHE, EXCLUDED, TOO_LARGE, UNREADABLE, SPECIAL, SECRET = range(len(REASONS))
+REASONS = (
+    *("a cache or dependencies", "excluded", "too large", "unreadable", "not a file", "hidden"),
+    "nested too deep",
+)
+CACHE, EXCLUDED, TOO_LARGE, UNREADABLE, SPECIAL, SECRET, TOO_DEEP = range(len(REASONS))
 
 _ENTRY = struct.Struct(">cHQ")
 _SEEN = struct.Struct(">cHQQQQ")

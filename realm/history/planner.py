@@ -15,6 +15,7 @@ from realm.history.entries import (
     FILE,
     FOLDER,
     LEFT_OUT,
+    TOO_DEEP,
     UNREADABLE,
     Seen,
     file_stamp,
@@ -22,10 +23,8 @@ from realm.history.entries import (
 )
 from realm.history.store import CheckpointStore
 from realm.kernel.errors import RealmError
-from realm.workspace.tree import Tree, ancestors, parent_of
+from realm.workspace.tree import Tree, ancestors, is_too_deep, parent_of
 from realm.workspace.watcher import Hints, Listener
-
-_MAX_DEPTH = 500
 
 
 @dataclass
@@ -123,8 +122,8 @@ class Planner:
         """
         self._tick()
         prefix, children, unchanged = f"{path}/" if path else "", [], []
-        if path.count("/") > _MAX_DEPTH:
-            return Seen(LEFT_OUT, UNREADABLE)
+        if is_too_deep(path):
+            return Seen(LEFT_OUT, TOO_DEEP)
         try:
             fd = self._tree.folder(path)
             names = self._watcher.names(fd, path)

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from realm.history.entries import FILE, FOLDER, LINK, Change, Entry, Written, kind_of
+from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Change, Entry, Written, kind_of
 from realm.history.objects import Reader
 from realm.streams import write_all
 from realm.workspace.tree import Tree, parent_of
@@ -51,6 +51,9 @@ def apply(
             return
         folder, name = tree.at(path)
         if stat.S_ISDIR(found.st_mode):
+            if move.before.kind == LEFT_OUT:
+                for holder, entry, is_folder in tree.beneath(path, unlock=True):
+                    (os.rmdir if is_folder else os.unlink)(entry, dir_fd=holder)
             if kind_of(move.after) != FOLDER:
                 os.rmdir(name, dir_fd=folder)
         elif kind_of(move.after) not in (FILE, LINK):
@@ -61,7 +64,11 @@ def apply(
             folder, name = tree.at(path)
             with suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=folder)
-        elif move.after and (made := _write(*tree.at(path), move.after, objects, temporary)):
+        elif (
+            move.after
+            and move.after.kind != LEFT_OUT
+            and (made := _write(*tree.at(path), move.after, objects, temporary))
+        ):
             written[path] = Written(move.after, made.st_ino, made.st_mtime_ns)
 
     def close_up(path: str, move: Change) -> None:

@@ -7,13 +7,14 @@ from functools import cache
 from typing import Any
 
 from realm.history import codes
-from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, is_missed, kind_of
-from realm.history.store import CheckpointStore
+from realm.history.entries import FOLDER, LEFT_OUT, TOO_DEEP, Change, Entry, is_missed, kind_of
+from realm.history.store import CheckpointStore, is_loss
 from realm.kernel.errors import RealmError
 from realm.text import abbreviate
 from realm.workspace.tree import ancestors, parent_of
 
 _GIT_OBJECTS = re.compile(r"(?:.*/)?\.git/(?:modules/.+/)?objects(?:/.*)?", re.DOTALL)
+_TOO_DEEP = Entry(LEFT_OUT, TOO_DEEP)
 
 
 @dataclass
@@ -31,8 +32,9 @@ def is_chosen(path: str, only: Sequence[str]) -> bool:
 
 
 def _plan(
-    store: CheckpointStore, wanted: Mapping[str, Entry | None], only: Sequence[str]
+    store: CheckpointStore, wanted: Mapping[str, Entry | None], only: Sequence[str], step: int = 0
 ) -> RestorePlan:
+    """`step` is the one to take back, for an undo."""
     plan, now = RestorePlan(), store.entries(wanted)
     untouchable = {path for path, entry in wanted.items() if kind_of(entry) == LEFT_OUT}
     untouchable.update(store.left_out())
@@ -50,7 +52,7 @@ def _plan(
         # The user may have built on those commits.
         elif move.after or not _GIT_OBJECTS.fullmatch(path):
             plan.moves[path] = move
-    _keep_folders_in_use(store, plan)
+    _keep_folders_in_use(store, plan, step)
     for parent in {parent_of(path) for path, move in plan.moves.items() if move.after} - {""}:
         will_be = plan.moves[parent].after if parent in plan.moves else store.entry(parent)
         if kind_of(will_be) != FOLDER:
@@ -58,7 +60,7 @@ def _plan(
     return plan
 
 
-def _keep_folders_in_use(store: CheckpointStore, plan: RestorePlan) -> None:
+def _keep_folders_in_use(store: CheckpointStore, plan: RestorePlan, step: int) -> None:
     """A folder goes only if all that is in it goes."""
     going = {
         path
@@ -67,12 +69,22 @@ def _keep_folders_in_use(store: CheckpointStore, plan: RestorePlan) -> None:
     }
     tops = (path for path in going if parent_of(path) not in going)
     staying = [path for top in tops for path in store.stamps_beneath(top) if path not in plan.moves]
+    deep = {path for path in staying if store.entry(path) == _TOO_DEEP}
+    # The rest of a tree that the step made goes too, unless something unsaved may have moved there.
+    if step and deep and not _has_losses(store, step):
+        plan.moves |= dict.fromkeys(sorted(deep), Change(_TOO_DEEP, None))
+        staying = [path for path in staying if path not in deep]
     # It may have come along in a folder that was moved.
     stranded = {path for path in staying if is_missed(path, store.entry(path))}
     plan.not_covered = sorted(stranded.union(plan.not_covered))
     for folder in going.intersection(up for path in staying for up in ancestors(path)):
         if plan.moves.pop(folder).after:
             plan.conflicts.append(folder)
+
+
+def _has_losses(store: CheckpointStore, since: int) -> bool:
+    steps = (store.changes(number) for number in range(since, store.latest() + 1))
+    return any(is_loss(path, change) for changes in steps for path, change in changes.items())
 
 
 def to_checkpoint(store: CheckpointStore, checkpoint: int, only: Sequence[str]) -> RestorePlan:
@@ -88,8 +100,10 @@ def back_from(store: CheckpointStore, step: Mapping[str, Any], only: Sequence[st
     changes = {
         p: c for p, c in store.changes(step["id"]).items() if not done or not is_chosen(p, done)
     }
-    plan = _plan(store, {path: change.before for path, change in changes.items()}, only)
-    plan.conflicts += [p for p, move in plan.moves.items() if move.before != changes[p].after]
+    plan = _plan(store, {path: change.before for path, change in changes.items()}, only, step["id"])
+    plan.conflicts += [
+        p for p, move in plan.moves.items() if p in changes and move.before != changes[p].after
+    ]
     return plan
 
 

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Annotated, cast
@@ -15,7 +14,7 @@ from realm.kernel.errors import RealmError
 from realm.network.egress import PORT_IN_USE, in_use
 from realm.operations.call import Call
 from realm.operations.parameters import PathsParams
-from realm.policy import hosts
+from realm.policy import hosts, patterns
 from realm.ports import Model, operation
 from realm.protocol import results
 from realm.sandbox.resolution import ResolvedPolicy
@@ -130,17 +129,16 @@ def _pattern(path: str, root: str) -> str:
     if not path:
         reason = "that would expose the whole workspace"
         raise RealmError(errors.SCHEMA_INVALID, reason, "name a file or a folder in it")
-    # TOML cannot hold a byte that is not UTF-8.
-    return "/" + re.sub(
-        "[\udc80-\udcff]", "?", glob.escape(path) if os.path.lexists(f"{root}/{path}") else path
-    )
+    if os.path.lexists(f"{root}/{path}") or not patterns.valid([patterns.quoted(f"/{path}")]):
+        return patterns.for_file(path)
+    return patterns.quoted(f"/{path}")
 
 
 @operation(mutation=None)
 async def expose(call: Call, params: ExposeParams) -> results.Exposed:
     workspace, paths = call.workspace, params.within(call.workspace.path)
-    patterns = [_pattern(path, workspace.path) for path in paths]
-    editing.amend(call.client.folders, workspace.path, "files", ["expose"], patterns, params.remove)
+    entries = [_pattern(path, workspace.path) for path in paths]
+    editing.amend(call.client.folders, workspace.path, "files", ["expose"], entries, params.remove)
     keeper = await workspace.guard(await workspace.policy_for(call.client))
     named = [path for path in paths if not glob.has_magic(path) and not params.remove]
     notices = [

@@ -1,11 +1,11 @@
 """Which of a workspace's paths are secret, and which the host would run. It reads no file."""
 
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from realm.folders import within
-from realm.policy import patterns, secrets
+from realm.policy import secrets
+from realm.policy.patterns import Patterns
 
 #: Files and folders that name commands, which an agent or an editor runs without asking.
 LAUNCHERS = tuple(
@@ -19,6 +19,15 @@ LAUNCHERS = tuple(
     .opencode/tool .opencode/tools .opencode/command .opencode/commands
     """.split()
 )
+HOOKS = frozenset(
+    """
+    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
+    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
+    post-rewrite sendemail-validate fsmonitor-watchman post-index-change p4-changelist
+    p4-prepare-changelist p4-post-changelist p4-pre-submit
+    """.split()
+)
 #: Folders of dependencies, each with the entry that it must hold to count as one.
 DEPENDENCIES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("node_modules", "site-packages", "dist-packages", "__pycache__"), ()),
@@ -29,13 +38,25 @@ DEPENDENCIES: dict[str, tuple[str, ...]] = {
 }
 
 
+#: For each project, the way from it to the workspace, and its patterns.
+Lists = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+def _compiled(lists: Lists) -> list[tuple[str, Patterns]]:
+    """Apart, so that a `!` in one project takes nothing from another's."""
+    return [(way and f"{way}/", Patterns(listed)) for way, listed in lists if listed]
+
+
 @dataclass(frozen=True)
 class UsersGit:
     #: The sandbox's system-wide config, and the user's global ignore patterns.
     config: bytes = b""
     ignored: bytes = b""
-    hooks_path: str | None = None
-    #: The paths in the workspace that the user's own git settings are read from.
+    #: Every `core.hooksPath` that could apply, expanded. A relative one is for any repository.
+    hooks_paths: tuple[str, ...] = ()
+    #: What `%(prefix)` may stand for.
+    prefixes: tuple[str, ...] = ()
+    #: The paths in the workspace that git's settings outside it lead to.
     files: tuple[str, ...] = ()
 
 
@@ -49,8 +70,14 @@ class Rules:
     home: str = "/nonexistent"
     state: str = "/nonexistent"
     hide: tuple[str, ...] = ()
+    #: The `hide` of each enclosing project.
+    outer_hide: Lists = ()
     expose: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
+    #: The patterns in `files.read_only`, the workspace's own and each enclosing project's.
+    read_only_patterns: Lists = ()
+    #: The paths that the host would run on behalf of an enclosing project.
+    host_runs: tuple[str, ...] = ()
     git: UsersGit = field(default_factory=UsersGit)
     #: Whether the driver can hide and protect files.
     enforced: bool = True
@@ -64,12 +91,16 @@ class Rules:
         return f"{self.workspace}/"
 
     @cached_property
-    def _hide(self) -> re.Pattern[str] | None:
-        return patterns.compiled(self.hide, beneath=True)
+    def _hide(self) -> list[tuple[str, Patterns]]:
+        return _compiled((("", self.hide), *self.outer_hide))
 
     @cached_property
-    def _expose(self) -> re.Pattern[str] | None:
-        return patterns.compiled(self.expose, beneath=True)
+    def _read_only(self) -> list[tuple[str, Patterns]]:
+        return _compiled(self.read_only_patterns)
+
+    @cached_property
+    def _expose(self) -> Patterns:
+        return Patterns(self.expose)
 
     def holds(self, path: str) -> bool:
         return any(within(path, root) for root in self.roots)
@@ -77,15 +108,29 @@ class Rules:
     def relative(self, path: str) -> str:
         return path.removeprefix(self._prefix)
 
-    def is_exposed(self, path: str) -> bool:
-        return bool(self._expose and self._expose.match(self.relative(path)))
+    def is_exposed(self, path: str, folder: bool = False) -> bool:
+        return bool(self.expose and self._expose.match(self.relative(path).lstrip("/"), folder))
+
+    def is_read_only(self, path: str, folder: bool = False) -> bool:
+        """Whether a pattern in `files.read_only` matches it, or a folder that it lies in."""
+        if (path := self.relative(path))[:1] in ("", "/"):
+            return False
+        return any(listed.match(way + path, folder) for way, listed in self._read_only)
+
+    def is_named(self, path: str) -> bool:
+        """Whether `files.hide` names this file, which is relative to the workspace."""
+        for way, hide in self._hide:  # noqa: SIM110 (a generator is slower, and scans come here)
+            if hide.match(way + path):
+                return True
+        return False
 
     def is_secret(self, path: str) -> bool:
         """Whether the name alone makes a file suspect. `path` may be relative to the workspace."""
         path, name = path.removeprefix(self._prefix), path.rpartition("/")[2]
-        if self.hide and self._hide and self._hide.match(path):
+        if self._hide and self.is_named(path.lstrip("/")):
             return True
-        if secrets.has_secret_name(name) or secrets.in_credential_folder(path):
+        # By the whole path, since the workspace may itself be a folder such as `.aws`.
+        if secrets.has_secret_name(name) or secrets.in_credential_folder(self._prefix + path):
             # A branch may have any name.
             return path[0] != "/" and "/.git/" not in f"/{path}" and not secrets.is_template(name)
         return "/git-crypt/keys/" in path

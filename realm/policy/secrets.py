@@ -46,12 +46,25 @@ def has_secret_name(name: str) -> bool:
     name = name.lower()
     if name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS):
         return not name.endswith(_NOT_SECRET_ENDS)
-    if not name.endswith(_COPY_ENDS):
-        return False
-    end = next(filter(name.endswith, _COPY_ENDS))
-    original = name.removesuffix(end).removeprefix("#")
-    # vim puts a dot in front of a name that has none.
-    return has_secret_name(original) or (".sw" in end and has_secret_name(original[1:]))
+    return name.endswith(_COPY_ENDS) and _is_copy_of_secret(name)
+
+
+def _is_copy_of_secret(name: str) -> bool:
+    """Takes off one ending at a time. The original may start anywhere from `first` to `last`."""
+    first, last, end = 0, 0, len(name)
+    while ending := next((one for one in _COPY_ENDS if name.endswith(one, first, end)), ""):
+        end -= len(ending)
+        # Emacs puts a # in front, and vim a dot in front of a name that has none.
+        first += name.startswith("#", first)
+        newest = last + name.startswith("#", last)
+        last = newest + (".sw" in ending)
+        if (
+            name.endswith(_ENDS, first, end)
+            or any(name.startswith(_STARTS, start, end) for start in (newest, last))
+            or any(name.endswith(one, first, end) and end - len(one) <= last for one in _NAMES)
+        ):
+            return not name.endswith(_NOT_SECRET_ENDS, first, end)
+    return False
 
 
 def in_credential_folder(path: str) -> bool:

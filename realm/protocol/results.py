@@ -164,15 +164,21 @@ class ProjectFile(Reply):
     path: str
 
 
-class Grant(TypedDict):
+class Setting(TypedDict):
     key: str
     value: Any
+
+
+class Grant(Setting):
     new: bool
 
 
 class Trusted(ProjectFile):
     hash: str
     grants: list[Grant]
+    #: What the version that was trusted before sets, and this one does not.
+    dropped: list[Setting]
+    deleted: bool
     trusted: bool
 
 

@@ -6,11 +6,16 @@ from collections.abc import Iterable
 from realm.folders import Folders, within
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.policy.patterns import is_pattern
 from realm.ports import Mount
 from realm.sandbox.system import is_system
 from realm.settings.model import FileSettings
 from realm.workspace import claims, location
 from realm.workspace.state import in_a_workspace
+
+
+def absolute(given: str, root: str, folders: Folders) -> str:
+    return os.path.join(root, folders.home + given[1:] if f"{given}/".startswith("~/") else given)
 
 
 def resolve(
@@ -21,12 +26,14 @@ def resolve(
     code = [os.path.realpath(path) for path in own_code if chosen.writable and os.path.isabs(path)]
     for key, paths in (("writable", chosen.writable), ("read_only", chosen.read_only)):
         for given in paths:
-            expanded = folders.home + given[1:] if f"{given}/".startswith("~/") else given
-            links, real = location.trace(os.path.join(workspace, expanded))
+            links, real = location.trace(absolute(given, workspace, folders))
             if objection := _objection(links, real, workspace, folders, key, code):
                 reason = f"cannot use {given} in files.{key}: {objection}"
                 raise RealmError(errors.SCHEMA_INVALID, reason, "correct it, or remove it")
             if within(real, workspace):
+                if key == "read_only" and "*" in given and not is_pattern(given):
+                    reason = f"cannot use {given} in files.{key}: a pattern must be relative"
+                    raise RealmError(errors.SCHEMA_INVALID, reason, "write it as in .gitignore")
                 read_only += [real] if key == "read_only" else []
                 continue
             if key == "writable":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from realm.folders import Folders, make_private, within
+from realm.git import hooks as git_hooks
 from realm.git import identity as git_identity
 from realm.git import shared_folder
 from realm.kernel import atomic, errors
@@ -15,7 +16,7 @@ from realm.policy import environment, inside
 from realm.policy.hosts import AllowList, endpoints
 from realm.policy.rules import Rules
 from realm.ports import Capability, Mount, SandboxSpec
-from realm.sandbox import grants, hard_links, installation, system
+from realm.sandbox import grants, hard_links, installation, surroundings, system
 from realm.sandbox.toolchains import Toolchains
 from realm.settings.loading import for_workspace
 from realm.settings.model import Settings
@@ -78,6 +79,9 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
     folders, stamps = Folders(env), FileStamps()
     location.check(workspace, folders)
     loaded = for_workspace(folders, workspace, stamps)
+    hooks = git_hooks.find(workspace, env, folders, stamps)
+    host_runs = surroundings.host_runs(workspace, loaded.enclosing, hooks, folders, stamps)
+    outer_read_only = surroundings.read_only(workspace, loaded.enclosing, folders)
     selection = select(loaded)
     imports, own_code = [*sys.path, *key.search_path], [*installation.own_roots(), *code]
     protected = installation.protected(workspace, own_code, imports)
@@ -141,9 +145,12 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
             home=folders.home,
             state=os.path.realpath(folders.state),
             hide=tuple(chosen.hide),
+            outer_hide=surroundings.hide(workspace, loaded.enclosing),
             expose=tuple(chosen.expose),
-            read_only=(*protected, *read_only),
-            git=git,
+            read_only=(*protected, *read_only, *outer_read_only),
+            read_only_patterns=surroundings.read_only_patterns(workspace, loaded),
+            host_runs=host_runs,
+            git=surroundings.with_hooks(git, hooks, workspace),
             enforced="protect-paths" in capabilities,
         ),
         network=network,

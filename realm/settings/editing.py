@@ -8,6 +8,7 @@ from pathlib import Path
 from realm.folders import Folders, make_private
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
+from realm.policy.patterns import ODD_BYTE
 from realm.settings import loading
 
 
@@ -26,23 +27,31 @@ def amend(
     import tomlkit
 
     own = loading.files(folders, workspace)[-1]
-    loading.load({own: (data := loading.read(own))})
+    data = loading.read_own(own)
     document, changed = tomlkit.parse((data or b"").decode("utf-8-sig")), []
     section = document.setdefault(table, tomlkit.table())
     for name, entry in itertools.product(lists, entries):
-        if (entry in section.get(name, ())) == remove:
+        listed = section.get(name, [])
+        same = [one for one in listed if _is_same(one, entry)]
+        if bool(same) == remove:
             changed.append(entry)
-            listed = section.setdefault(name, tomlkit.array())
-            while entry in listed:
-                listed.remove(entry)
-            if not remove:
-                listed.append(entry)
+        for one in same:
+            listed.remove(one)
+        if not remove:
+            # At the end even if it was there, so that it wins over a `!`.
+            section.setdefault(name, tomlkit.array()).append(loading.as_allowed(entry))
     if remove and (absent := [entry for entry in entries if entry not in changed]):
         reason = f"{', '.join(absent)} is not among what `realm allow` saved for this workspace"
         raise RealmError(errors.SCHEMA_INVALID, reason, "`realm config` shows what is, and where")
-    loading.load({own: (text := tomlkit.dumps(document).encode())})
+    loading.load({own: (text := tomlkit.dumps(document).encode())}, own)
     store(own, text)
     return changed
+
+
+def _is_same(stored: str, entry: str) -> bool:
+    """Realm 0.1 saved a byte that is not UTF-8 as `?`."""
+    entry = loading.as_allowed(entry)
+    return loading.as_allowed(stored) in (entry, entry.replace(ODD_BYTE, "?"))
 
 
 def store(path: Path, data: bytes) -> None:

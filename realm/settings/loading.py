@@ -1,22 +1,26 @@
 """Reads the settings files that apply to a workspace, and merges them."""
 
 import os
+import shlex
 import stat
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from realm.folders import Folders
+from realm.folders import Folders, within
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.policy import patterns
 from realm.ports import Model
+from realm.settings.enclosing import restrictions
 from realm.settings.model import Settings
 from realm.settings.problems import describe
+from realm.workspace.location import is_work_tree
 from realm.workspace.stamps import FileStamps
 from realm.workspace.state import state_folder
 
@@ -24,7 +28,13 @@ M = TypeVar("M", bound=Model)
 PROJECT_FILE = "realm.toml"
 _MAX_BYTES = 1 << 20
 # Each file adds to these lists. For any other key, the later file wins.
-_ADDED_UP = {"pass_env", "read_only", "writable", "hide", "expose", "allow", "private"}
+_ADDED_UP = {"pass_env", "writable", "allow", "private"}
+# And to these, in which the order counts.
+_PATTERNS = {"read_only", "hide", "expose", "exclude", "include"}
+LISTS = _ADDED_UP | _PATTERNS
+_EXPOSE = ("files", "expose")
+#: How an empty `realm.toml` is kept, so that a copy which has lost its contents is known.
+EMPTY_COPY = b"\n"
 
 
 def files(folders: Folders, workspace: str) -> list[Path]:
@@ -43,8 +53,12 @@ class Loaded:
     settings: Settings
     #: The file that set each key.
     origins: Mapping[tuple[str, ...], Path]
-    #: Why the project's file is not applied, if there is one and it is not.
+    #: What to tell the user, if a project's file is not as they trusted it.
     untrusted: str | None = None
+    #: The settings in each file that applies, the last of which wins.
+    tables: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
+    #: The projects that the workspace lies in, the nearest first.
+    enclosing: tuple["Enclosing", ...] = ()
 
     def origin(self, *key: str) -> Path | None:
         matches = [path for found, path in self.origins.items() if found[: len(key)] == key]
@@ -55,43 +69,119 @@ class Loaded:
         return _validate(model, self.settings.drivers.get(name, {}), self, "drivers", name)
 
 
+@dataclass(frozen=True)
+class Enclosing:
+    root: str
+    #: As it has them when it is the workspace, but for what it takes from further out.
+    loaded: Loaded
+
+
 def for_workspace(folders: Folders, workspace: str, stamps: FileStamps | None = None) -> Loaded:
-    user, project, own = files(folders, workspace)
-    accepted = trusted_copy(folders, workspace)
-    for path in (user, project, own, accepted):
-        if stamps:
-            stamps.note(str(path))
-    texts, untrusted = {user: read(user)}, None
-    if os.path.lexists(project):
-        data = None
-        # A command may have made it, so nothing about it may stop Realm.
-        with suppress(RealmError):
-            data = read(project)
-        if data is not None and data == read(accepted):
-            texts[project] = data
+    stamps = stamps or FileStamps()
+    loaded, root = _for_project(folders, workspace, stamps, "realm trust"), workspace
+    home = os.path.realpath(folders.home)
+    while not within(home, root := os.path.dirname(root)):
+        marks = [state_folder(folders, root), Path(root, ".git")]
+        if marks[0].exists() or is_work_tree(root):
+            outer = _for_project(folders, root, stamps, f"realm -C {shlex.quote(root)} trust")
+            loaded = _inside(loaded, Enclosing(root, outer), Path(folders.config_file))
         else:
-            why = "has changed since you trusted it" if accepted.exists() else "is not trusted"
-            untrusted = f"{PROJECT_FILE} {why}, so it is not applied; see it with `realm trust`"
-    loaded = load(texts | {own: read(own)})
-    if untrusted:
-        # A pull that changes the file must not uncover what it hid.
-        chosen, before = loaded.settings.files, parse(accepted, read(accepted)).get("files", {})
-        kept = chosen.model_copy(update={"hide": [*chosen.hide, *before.get("hide", ())]})
-        settings = loaded.settings.model_copy(update={"files": kept})
-        return Loaded(settings, loaded.origins, untrusted)
+            for path in marks:
+                stamps.note(str(path))
     return loaded
 
 
-def load(texts: Mapping[Path, bytes | None]) -> Loaded:
+def _inside(inner: Loaded, project: Enclosing, users: Path) -> Loaded:
+    outer, table, origins = project.loaded, inner.settings.model_dump(), dict(inner.origins)
+    set_inside = {key for key, path in origins.items() if path != users}
+    for key, value in restrictions(inner.settings, outer.settings, set_inside):
+        # The defaults and the user's own file are not that project's choice.
+        if outer.origin(*key) not in (None, users):
+            (table[key[0]] if key[1:] else table)[key[-1]] = value
+            origins |= {one: at for one, at in outer.origins.items() if one[: len(key)] == key}
+    return Loaded(
+        Settings.model_validate(table),
+        origins,
+        "; ".join(filter(None, [inner.untrusted, outer.untrusted])) or None,
+        inner.tables,
+        (*inner.enclosing, project),
+    )
+
+
+def _for_project(folders: Folders, root: str, stamps: FileStamps, trust: str) -> Loaded:
+    """`trust` is the command that accepts its `realm.toml`."""
+    user, project, own = files(folders, root)
+    copy = trusted_copy(folders, root)
+    for path in (user, project, own, copy):
+        stamps.note(str(path))
+    data, present = None, os.path.lexists(project)
+    # A command may have made it, so nothing about it may stop Realm.
+    with suppress(RealmError):
+        data = read(project)
+    name = PROJECT_FILE if trust == "realm trust" else project
+    if not os.path.lexists(copy):
+        untrusted = f"{name} is not trusted, so it is not applied; see it with `{trust}`"
+        loaded = load({user: read(user), own: read_own(own)}, own)
+        return replace(loaded, untrusted=untrusted if present else None)
+    try:
+        accepted = read(copy)
+        if not is_copy(accepted, data):
+            if not accepted:
+                raise _unreadable(copy, "it is empty", "")
+            load({copy: accepted})
+    except RealmError as error:
+        reason = f"Realm's copy of the {name} that you trusted is unusable: {error.reason}"
+        fix = f"run `{trust}` to accept the project's settings as they are now"
+        raise RealmError(errors.STATE_DAMAGED, reason, fix) from None
+    if is_copy(accepted, data):
+        return load({user: read(user), project: accepted, own: read_own(own)}, own)
+    what = "has changed" if data is not None else "became unreadable" if present else "was deleted"
+    untrusted = (
+        f"{name} {what} since you trusted it, so the version that you trusted stays in force; "
+        f"see and accept the change with `{trust}`"
+    )
+    loaded = load({user: read(user), copy: accepted, own: read_own(own)}, own)
+    return replace(loaded, untrusted=untrusted)
+
+
+def is_copy(accepted: bytes | None, data: bytes | None) -> bool:
+    return accepted == data or (accepted, data) == (EMPTY_COPY, b"")
+
+
+def read_own(path: Path) -> bytes | None:
+    """The user's file for one workspace. They may never have seen it, so an error says more."""
+    try:
+        load({path: (data := read(path))}, path)
+    except RealmError as error:
+        fix = (
+            f"{error.fix}; or drop all that `realm allow` and you saved there: "
+            f"rm -r {shlex.quote(str(path))}"
+        )
+        raise RealmError(error.code, error.reason, fix) from None
+    return data
+
+
+def as_allowed(pattern: Any) -> Any:
+    """Realm 0.1's `allow --file` saved a backslash, and a space at the end, with no quoting."""
+    return patterns.quoted(pattern) if isinstance(pattern, str) and pattern[:1] == "/" else pattern
+
+
+def load(texts: Mapping[Path, bytes | None], own: Path | None = None) -> Loaded:
+    """`own` is the one of these files that `realm allow` writes."""
     merged: dict[str, Any] = {}
     origins: dict[tuple[str, ...], Path] = {}
+    settings, tables = Settings(), {}
     for path, data in texts.items():
-        table = parse(path, data)
+        if data is None:
+            continue
+        table = tables[path] = parse(path, data)
+        if path == own and isinstance(exposed := dict(leaves(table)).get(_EXPOSE), list):
+            exposed[:] = map(as_allowed, exposed)
         merged = _merge(merged, table)
         origins |= {key: path for key, _ in leaves(table)}
         # File by file, so that a bad entry of a list is blamed on the file that has it.
         settings = _validate(Settings, merged, Loaded(Settings(), origins))
-    return Loaded(settings if texts else Settings(), origins)
+    return Loaded(settings, origins, tables=tables)
 
 
 def read(path: Path) -> bytes | None:
@@ -131,6 +221,8 @@ def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
             merged[key] = _merge(under[key], value)
         elif key in _ADDED_UP and isinstance(value, list) and isinstance(under.get(key), list):
             merged[key] = [*under[key], *(one for one in value if one not in under[key])]
+        elif key in _PATTERNS and isinstance(value, list) and isinstance(under.get(key), list):
+            merged[key] = [*(one for one in under[key] if one not in value), *value]
         else:
             merged[key] = value
     return merged

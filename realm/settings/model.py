@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from realm.policy import hosts
+from realm.policy import hosts, patterns
 from realm.ports import Capability, Mode, Model
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
@@ -25,14 +25,19 @@ def _variable(name: str) -> str:
     return name
 
 
+def _path_or_pattern(text: str) -> str:
+    return patterns.check(text) if patterns.is_pattern(text) else _some_path(text)
+
+
 Paths = list[Annotated[str, AfterValidator(_some_path)]]
+Patterns = list[Annotated[str, AfterValidator(patterns.check)]]
 
 
 class FileSettings(Model):
-    read_only: Paths = []  # noqa: RUF012
+    read_only: list[Annotated[str, AfterValidator(_path_or_pattern)]] = []  # noqa: RUF012
     writable: Paths = []  # noqa: RUF012
-    hide: Paths = []  # noqa: RUF012
-    expose: Paths = []  # noqa: RUF012
+    hide: Patterns = []  # noqa: RUF012
+    expose: Patterns = []  # noqa: RUF012
 
 
 def _address(text: str) -> str:
@@ -68,8 +73,8 @@ class LimitSettings(Model):
 
 class HistorySettings(Model):
     enabled: Switch = True
-    exclude: list[str] = []  # noqa: RUF012
-    include: list[str] = []  # noqa: RUF012
+    exclude: Patterns = []  # noqa: RUF012
+    include: Patterns = []  # noqa: RUF012
     max_file_mb: Count = 100
     max_workspace_mb: Count = 10_240
     max_files: Count = 1_000_000

@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 from realm.folders import unaliased, within
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
-from realm.workspace.tree import Tree, ancestors
+from realm.text import abbreviate
+from realm.workspace.location import PATH_MAX
+from realm.workspace.tree import DEPTH_LIMIT, Tree, ancestors, is_too_deep
 
 FILE_NOT_FOUND = Code("FILE_NOT_FOUND")
 FILE_UNUSABLE = Code("FILE_UNUSABLE")
@@ -50,16 +52,20 @@ def resolve(tree: Tree, root: str, given: str) -> str:
 
     reason = f"{given} leads out of the workspace {root}"
     escape = RealmError(errors.PATH_ESCAPE, reason, "name a path in the workspace")
+    if len(given) > PATH_MAX:
+        raise _too_deep(given)
     done: list[str] = []
-    pending, links = names_in(given), 0
+    pending, links = names_in(given)[::-1], 0
     while pending:
-        if (name := pending.pop(0)) == "..":
+        if (name := pending.pop()) == "..":
             if not done:
                 raise escape
             done.pop()
             continue
+        if is_too_deep(folder := "/".join(done)):
+            raise _too_deep(given)
         try:
-            text = os.readlink(name, dir_fd=tree.folder("/".join(done)))
+            text = os.readlink(name, dir_fd=tree.folder(folder))
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOENT):
                 raise
@@ -67,8 +73,13 @@ def resolve(tree: Tree, root: str, given: str) -> str:
             continue
         if (links := links + 1) > _MAX_LINKS:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-        pending = names_in(text) + pending
+        pending += names_in(text)[::-1]
     return "/".join(done)
+
+
+def _too_deep(path: str) -> RealmError:
+    reason = f"{abbreviate([path])} lies in folders that are nested past {DEPTH_LIMIT}"
+    return RealmError(errors.LIMIT_EXCEEDED, reason, "use a shorter path")
 
 
 def require_file(path: str, found: os.stat_result) -> None:

@@ -11,6 +11,7 @@ from realm.kernel.errors import RealmError
 # Folders that the sandbox makes for itself or that hold the system: not one, nor a parent of one.
 _SYSTEM = ("/dev/null", "/etc/passwd", "/run/realm", "/usr/bin", "/usr/lib", "/usr/local/bin")
 _KERNELS = ("/proc", "/sys", "/run/realm")
+PATH_MAX = 4096
 _CHOOSE = "change to a project's folder, or name one with `realm -C DIR`"
 
 
@@ -32,7 +33,7 @@ def locate(chosen: str | None, folders: Folders) -> str:
     start = folder = current_folder()
     # A home folder that is a repository of dotfiles does not make all beneath it one project.
     while folder != "/" and not _same(folder, folders.home):
-        if _is_work_tree(folder):
+        if is_work_tree(folder):
             return folder
         folder = os.path.dirname(folder)
     return start
@@ -42,7 +43,7 @@ def _same(one: str, other: str) -> bool:
     return os.path.exists(other) and os.path.samefile(one, other)
 
 
-def _is_work_tree(folder: str) -> bool:
+def is_work_tree(folder: str) -> bool:
     try:
         # As for git itself, another user's `.git` in a shared folder such as /tmp does not count.
         return os.lstat(folder + "/.git").st_uid in (os.geteuid(), os.stat(folder).st_uid)
@@ -97,11 +98,18 @@ def off_limits(workspace: str, folders: Folders) -> str | None:
 
 
 def trace(path: str) -> tuple[dict[str, str], str]:
-    """Resolve an absolute path, and give each symlink on the way with its text."""
+    """Resolve an absolute path, and give each symlink on the way with its text.
+
+    A result that is too long for any program to open is cut short.
+    """
     links: dict[str, str] = {}
-    real, names, steps = "/", path.split("/"), 0
+    real, names, steps, beyond = "/", path.split("/")[::-1], 0, 0
     while names:
-        step = os.path.normpath(os.path.join(real, names.pop(0)))
+        name = names.pop()
+        if len(real) > PATH_MAX and (beyond or name != ".."):
+            beyond += -1 if name == ".." else name not in ("", ".")
+            continue
+        step = os.path.normpath(os.path.join(real, name))
         try:
             text = os.readlink(step)
         except OSError:
@@ -110,5 +118,6 @@ def trace(path: str) -> tuple[dict[str, str], str]:
         if (steps := steps + 1) > 40:
             return links, step
         links[step] = text
-        real, names = ("/" if text.startswith("/") else real), text.split("/") + names
+        real = "/" if text.startswith("/") else real
+        names += text.split("/")[::-1]
     return links, real

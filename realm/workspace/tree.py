@@ -4,9 +4,22 @@ A command may swap any folder for a symlink at any moment, so each step is taken
 Paths are relative, and "" is the workspace itself.
 """
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 
+#: Realm works on no folder past these, since the cost of a path grows with the square of its depth.
+MAX_DEPTH = 128
+MAX_PATH_BYTES = 2048
+DEPTH_LIMIT = f"{MAX_DEPTH} levels or a path of {MAX_PATH_BYTES:,} bytes"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def is_too_deep(folder: str) -> bool:
+    if len(folder) <= 2 * MAX_DEPTH:
+        return False
+    return folder.count("/") >= MAX_DEPTH or len(os.fsencode(folder)) > MAX_PATH_BYTES
 
 
 def parent_of(path: str) -> str:
@@ -43,6 +56,9 @@ class Tree:
         """A descriptor that is good until the next call."""
         if path != self._path:
             names = path.split("/") if path else []
+            if len(self._names) > MAX_DEPTH:
+                del self._names[MAX_DEPTH:]
+                os.close(self._fds.pop())
             while self._names != names[: len(self._names)]:
                 self._names.pop()
                 os.close(self._fds.pop())
@@ -50,6 +66,9 @@ class Tree:
                 for name in names[len(self._names) :]:
                     self._fds.append(self.enter(name, self._fds[-1]))
                     self._names.append(name)
+                    # Past the limit, only the innermost stays open.
+                    if len(self._names) > MAX_DEPTH + 1:
+                        os.close(self._fds.pop(-2))
             finally:
                 self._path = "/".join(self._names)
         return self._fds[-1]
@@ -70,3 +89,47 @@ class Tree:
         """Open for reading. It may have become a FIFO, so this never blocks."""
         folder, name = self.at(path)
         return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+    def beneath(self, path: str, *, unlock: bool = False) -> Iterator[tuple[int, str, bool]]:
+        """Each entry beneath a folder: the folder that holds it, its name, and if it is a folder.
+
+        A folder comes after what is in it. This builds no path and keeps one folder open, so it is
+        for any depth. With `unlock`, it leaves each folder open to its owner.
+        """
+        fd = _enter(*self.at(path), unlock)
+        try:
+            way = [("", os.fstat(fd).st_ino, _listed(fd))]
+            while len(way) > 1 or way[0][2]:
+                if way[-1][2]:
+                    name, is_folder = way[-1][2].pop()
+                    if not is_folder:
+                        yield fd, name, False
+                        continue
+                    fd, outer = _enter(fd, name, unlock), fd
+                    os.close(outer)
+                    way.append((name, os.fstat(fd).st_ino, _listed(fd)))
+                else:
+                    name = way.pop()[0]
+                    fd, inner = os.open("..", _FOLDER, dir_fd=fd), fd
+                    os.close(inner)
+                    if os.fstat(fd).st_ino != way[-1][1]:
+                        raise OSError(errno.ESTALE, "a folder in it was moved meanwhile")
+                    yield fd, name, True
+        finally:
+            os.close(fd)
+
+
+def _enter(parent: int, name: str, unlock: bool) -> int:
+    place = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        if unlock and (mode := os.fstat(place).st_mode) & 0o700 != 0o700:
+            with suppress(PermissionError):
+                os.chmod(f"/proc/self/fd/{place}", mode | 0o700)
+        return os.open(".", _FOLDER, dir_fd=place)
+    finally:
+        os.close(place)
+
+
+def _listed(folder: int) -> list[tuple[str, bool]]:
+    with os.scandir(folder) as entries:
+        return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]

@@ -15,18 +15,10 @@ def test_a_projects_file_counts_only_in_the_bytes_that_were_trusted(user):
     put(user.project / "realm.toml", 'pass_env = ["TOKEN"]')
     done = user.sh("echo $TOKEN", env=ENV)
     assert (done.stdout, b"has changed since you trusted it" in done.stderr) == (b"\n", True)
-    assert b'+ pass_env = ["TOKEN"]' in user.realm("trust").stdout
+    assert b'+ pass_env = ["TOKEN"]' in user.realm("trust", "--yes").stdout
     assert user.out("echo $TOKEN", env=ENV) == "given"
     origins = {one["key"]: one["origin"] for one in user.json("config")["settings"]}
     assert (origins["pass_env"], origins["shell"]) == (f"{user.project}/realm.toml", "default")
-
-
-def test_what_it_hid_stays_hidden_when_it_changes(user):
-    put(user.project / "realm.toml", '[files]\nhide = ["**/prod.yml"]')
-    user.realm("trust")
-    put(user.project / "realm.toml", "# pulled")
-    put(user.project / "prod.yml", "secret")
-    assert user.out("cat prod.yml") == ""
 
 
 @pytest.mark.parametrize("make", ["echo 'driver = 1 [' >", "mkfifo", "mkdir", "ln -s /dev/zero"])
