@@ -17,6 +17,7 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy import patterns
 from realm.ports import Model
+from realm.settings import syntax
 from realm.settings.enclosing import restrictions
 from realm.settings.model import Settings
 from realm.settings.problems import describe
@@ -203,11 +204,12 @@ def read(path: Path) -> bytes | None:
 
 def parse(path: Path, data: bytes | None) -> dict[str, Any]:
     try:
-        return tomllib.loads((data or b"").decode("utf-8-sig"))
+        return tomllib.loads(text := (data or b"").decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise _unreadable(path, "it is not UTF-8 text", "save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise _unreadable(path, f"it is not valid TOML: {error}", "correct that line") from None
+        why, fix = syntax.describe(error, text)
+        raise _unreadable(path, f"it is not valid TOML: {why}", fix) from None
 
 
 def _unreadable(path: Path, why: str, fix: str) -> RealmError:

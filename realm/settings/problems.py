@@ -7,12 +7,14 @@ from pydantic import ValidationError
 
 from realm.ports import Model
 
+_UNQUOTED = {"int_type": "a whole number", "float_type": "a number", "bool_type": "true or false"}
+
 
 def describe(
     error: ValidationError, model: type[Model], *above: str
 ) -> tuple[tuple[str, ...], str, str]:
     """The key of the first fault, what is wrong with it, and the fix."""
-    first = error.errors(include_input=False)[0]
+    first = error.errors()[0]
     key = (*above, *(part for part in first["loc"] if isinstance(part, str)))
     name = ".".join(key)
     if first["type"] == "missing":
@@ -27,6 +29,8 @@ def describe(
             suggest(key[-1], list(getattr(table, "model_fields", ()))),
         )
     rule = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if first["type"] in _UNQUOTED and isinstance(first["input"], str):
+        rule = f"it should be {_UNQUOTED[first['type']]}, with no quotes"
     return key, f"bad value for {name}", rule
 
 
