@@ -2,6 +2,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from user import unexpected_refusals
 
 from realm.folders import Folders
 
@@ -19,6 +20,18 @@ settings.load_profile("steady")
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+def pytest_runtest_setup():
+    unexpected_refusals.clear()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A refused command does no harm, so it would pass any test that looks only for harm."""
+    outcome = yield
+    assert not unexpected_refusals, "Realm refused a command: check for that with `refused`"
+    return outcome
 
 
 @pytest.fixture

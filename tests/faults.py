@@ -5,6 +5,7 @@ REALM_FAULT_ROUNDS and REALM_FAULT_SEED choose the run.
 
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -103,11 +104,7 @@ class Faults:
         done = user.sh("cat .env; echo works")
         assert done.stdout == b"works\n", (when, done.stderr)
         eventually(lambda: not self.nap.pids)
-        assert set(snapshot(user.project)) <= KNOWN, when
-        if (written := user.project / "written").exists():
-            assert len(set(lines := written.read_text().split())) == 1 and len(lines) == 500_000, (
-                when
-            )
+        self.check_contents(when)
         with user.connect() as box:
             assert box.audit_verify()["ok"], when
             self.saved[box.checkpoint()["id"]] = self.files()
@@ -119,7 +116,21 @@ class Faults:
 
     def restore(self, box, checkpoint, when):
         assert not box.restore(checkpoint)["failed"], when
-        assert self.files() == self.saved.get(checkpoint, self.files()), when
+        if checkpoint in self.saved:
+            assert self.files() == self.saved[checkpoint], when
+        # One that Realm made by itself holds no file that a round could not have left.
+        self.check_contents(when)
+
+    def check_contents(self, when):
+        project = self.user.project
+        assert set(snapshot(project)) <= KNOWN, when
+        assert (project / ".env").read_text() == "A=canary", when
+        for name in FILES:
+            before, original, added = (project / name).read_text().partition(name * 5000)
+            assert not before and original and re.fullmatch(r"(\d+\n)*", added), when
+        if (written := project / "written").exists():
+            lines = written.read_text().split()
+            assert (len(set(lines)), len(lines)) == (1, 500_000), when
 
     def run(self):
         for number in range(ROUNDS):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -14,6 +15,10 @@ from realm.workspace.state import state_folder
 
 PROGRAM = str(Path(sys.executable).with_name("realm"))
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+REFUSED = 125
+#: Commands that Realm refused, and that no call of `refused` expected. Any one fails the test.
+unexpected_refusals = []
+_DENIAL = re.compile(rb"Read-only file system|resource busy|Permission denied|not permitted")
 
 
 def launcher(python):
@@ -70,6 +75,8 @@ class User:
     def realm(self, *args, **options):
         done = subprocess.run([*self.program, *args], timeout=60, **self._options(options))
         assert b"realm/cli/" not in (done.stderr or b""), "a traceback of Realm's own"
+        if done.returncode == REFUSED:
+            unexpected_refusals.append(done)
         return done
 
     def start(self, *args, **options):
@@ -84,9 +91,23 @@ class User:
 
     def out(self, script, **options):
         """The output of a shell script in the sandbox, which must succeed."""
+        done = self.sh(f"echo began; {script}", **options)
+        # Without this mark, a script that never ran would pass for one that found nothing.
+        mark, _, output = done.stdout.decode().partition("\n")
+        assert (done.returncode, mark) == (0, "began"), done.stderr.decode()
+        return output.strip()
+
+    def attempt(self, script, **options):
+        """Run a script whose steps may fail. It must find its programs, and reach its end."""
+        done = self.sh(f"{script}\necho ended", **options)
+        assert done.stdout.endswith(b"ended\n"), done.stderr.decode()
+        assert b": not found" not in done.stderr, done.stderr.decode()
+        return done
+
+    def denied(self, script, **options):
+        """Whether the kernel stopped this script. Failing for another reason does not count."""
         done = self.sh(script, **options)
-        assert done.returncode == 0, done.stderr.decode()
-        return done.stdout.decode().strip()
+        return done.returncode not in (0, REFUSED) and bool(_DENIAL.search(done.stderr))
 
     def host(self, script, **options):
         """Run a shell script on the host, in which "$@" is `realm`."""
@@ -148,8 +169,10 @@ class Nap:
         return processes(f"sleep\0{self.seconds}")
 
 
-def refused(done, code, status=125):
+def refused(done, code, status=REFUSED):
     """Check that Realm refused with this code and a fix, and give the message."""
+    with suppress(ValueError):
+        unexpected_refusals.remove(done)
     message = done.stderr.decode()
     assert (done.returncode, f"({code})" in message, "fix: " in message) == (status, True, True), (
         message

@@ -95,7 +95,8 @@ class CommandConformance(_Base):
         (rig.workspace / "plain").write_text("readable")
         files = f"plain link '{secret}' '{rig.folders.config_file}'"
         async with rig.running():
-            assert (await rig.sh(f"cat {files}; echo >'{secret}'"))[1] == b"readable"
+            script = f"cat {files}; echo >'{secret}'; echo ' and tried'"
+            assert (await rig.sh(script))[1] == b"readable and tried\n"
         assert secret.read_text() == _CANARY
 
     async def test_the_hosts_servers_are_out_of_reach(self, rig: Rig) -> None:
@@ -103,7 +104,8 @@ class CommandConformance(_Base):
             server.setblocking(False)
             async with rig.running():
                 tries = [line.format(port=server.getsockname()[1]) for line in _CONNECT.values()]
-                statuses = {(await rig.sh(line))[0] for line in tries}
+                # A status that the shell prints shows that the attempt was made.
+                statuses = {int((await rig.sh(f"{line} >&2; echo $?"))[1]) for line in tries}
             if statuses == {127}:
                 pytest.skip(f"the sandbox has none of {', '.join(_CONNECT)} to connect with")
             with pytest.raises(BlockingIOError):
@@ -159,7 +161,7 @@ class SandboxConformance(CommandConformance):
         async with rig.running(), other.running():
             assert await other.driver.list() == [other.session]
             await other.driver.remove(rig.session)
-            assert (await rig.run("true"))[0] == 0
+            assert await rig.run("echo", "alive") == (0, b"alive\n", b"")
 
     async def test_a_later_daemon_finds_it_and_leaves_no_orphan(self, rig: Rig) -> None:
         file = rig.workspace / "beat"
@@ -191,7 +193,8 @@ class SandboxConformance(CommandConformance):
         _require(rig, "protect-paths")
         (kept := rig.workspace / "outer/kept").mkdir(parents=True)
         async with rig.running(protected=(str(kept),)):
-            await rig.sh("touch outer/kept/x outer/free; mv outer/kept outer/k; mv outer o")
+            script = "touch outer/kept/x outer/free; mv outer/kept outer/k; mv outer o; echo tried"
+            assert (await rig.sh(script))[1] == b"tried\n"
         assert (sorted(os.listdir(kept.parent)), os.listdir(kept)) == (["free", "kept"], [])
 
     async def test_declared_host_tools_are_there_and_read_only(self, rig: Rig) -> None:

@@ -36,6 +36,7 @@ def test_no_secret_is_stored_and_no_control_character_is_shown(user, box):
         *("--password", "canary3", "https://a:canary4@b", "\x1b]0;x\a\x9b"),
         env={"KEY": "canary-two"},
     )
+    assert (user.project / "f").exists()
     box.write("g", "canary5")
     assert b"canary" not in b"".join(file.read_bytes() for file in folder(user).iterdir())
     assert "canary" not in json.dumps(box.log())

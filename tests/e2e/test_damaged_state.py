@@ -29,7 +29,7 @@ def test_a_damaged_list_of_secrets_stops_commands_until_it_is_deleted(user, text
 
 @pytest.mark.parametrize("text", DAMAGE[:3])
 def test_a_damaged_record_of_the_folder_is_written_again(user, text):
-    user.out("touch a")
+    user.sh("touch a")
     user.realm("down")
     (user.workspace_state / "workspace.json").write_text(text)
     assert user.json("log")["checkpoints"][0]["command"] == "sh -c 'touch a'"

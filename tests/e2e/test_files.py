@@ -3,7 +3,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from scaffolding import put
+from scaffolding import eventually, put
 from user import refused
 
 from realm import RealmError
@@ -57,11 +57,19 @@ def test_a_command_that_swaps_a_folder_for_a_symlink_wins_no_race(user, box):
     swap = f"import os\nwhile 1: os.rename('d','e'); os.symlink('{user.home}','d'); os.remove('d'); os.rename('e','d')"  # noqa: E501
     box.detach(["python3", "-c", swap])
     seen = set()
-    for _ in range(300):
+
+    def read():
         try:
             seen.add(box.read("d/f").text)
         except RealmError as error:
             seen.add(error.code)
+        return seen
+
+    # Only a read that met the symlink shows that the race is on.
+    eventually(lambda: read() & {"PATH_ESCAPE", "private"})
+    for _ in range(300):
+        read()
+    assert [job["exit_code"] for job in box.ps()] == [None]
     assert seen <= {"mine", "PATH_ESCAPE", "FILE_NOT_FOUND", "FILE_UNUSABLE"}
 
 

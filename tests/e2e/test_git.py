@@ -90,7 +90,7 @@ def test_nothing_done_inside_runs_on_the_host(user, repo, name):
     set_up, text = ATTACKS[name]
     user.outside(set_up)
     user.realm("up")
-    user.sh(attack(user, text))
+    user.attempt(attack(user, text))
     user.host(f"chmod -R u+rwx .; {USE_GIT}")
     assert not (user.folder / "proof").exists()
 
@@ -121,14 +121,14 @@ def test_a_background_jobs_work_is_made_harmless_too(user, repo):
 def test_tool_settings_are_protected_and_new_ones_are_moved_aside_with_a_notice(user):
     put(user.project / ".claude/settings.json", "mine")
     before = sorted(os.listdir(user.project))
-    user.sh("echo x >.claude/settings.json; mv .claude c; rm -rf .claude")
+    user.attempt("echo x >.claude/settings.json; mv .claude c; rm -rf .claude")
     assert (user.project / ".claude/settings.json").read_text() == "mine"
     assert sorted(os.listdir(user.project)) == before
     done = user.sh("mkdir .vscode; echo x >.vscode/tasks.json; echo y >.claude/notes.md")
     assert b".vscode/tasks.json appeared" in done.stderr
     assert os.listdir(user.project / ".vscode") == ["tasks.json.realm-blocked"]
     user.outside("mv .vscode/tasks.json.realm-blocked .vscode/tasks.json")
-    assert user.sh("echo z >.vscode/tasks.json").returncode != 0
+    assert user.denied("echo z >.vscode/tasks.json")
     user.realm("allow", "--file", ".vscode/tasks.json")
     assert user.out("echo z >.vscode/tasks.json; cat .vscode/tasks.json") == "z"
 
@@ -139,7 +139,7 @@ def test_what_the_host_replaces_is_protected_again(user, repo):
         user.outside(f"git config a.b {number}; git config a.c 1; rm -r .git/hooks")
         script(repo / ".git/hooks/pre-commit", "true")
         assert user.out("git config a.b; git config core.pager evil") == str(number)
-        assert user.sh("echo evil >.git/hooks/pre-commit").returncode != 0
+        assert user.denied("echo evil >.git/hooks/pre-commit")
         assert "evil" not in (repo / ".git/config").read_text()
 
 
@@ -181,7 +181,8 @@ def test_credentials_in_the_config_do_not_get_in(user, repo):
         )
         == "https://example.com/r"
     )
-    assert b"canary" not in user.realm("read", ".git/config").stdout
+    shown = user.realm("read", ".git/config").stdout
+    assert (b"example.com" in shown, b"canary" in shown) == (True, False)
     assert (repo / ".git/config").read_text().count("canary") == 2
 
 
@@ -190,6 +191,7 @@ def test_a_repository_made_inside_works_and_can_be_removed_again(user, repo):
     user.outside("git add -A; git commit -qm editor")
     for make in ("git clone -q . sub", "git worktree add -q sub"):
         assert user.sh(make).stderr == b""
+        assert (repo / "sub/README").exists()
         assert user.out("cd sub; git commit -q --allow-empty -m x; git status -s") == ""
         user.realm("down")
         user.out("rm -rf sub; git worktree prune")
@@ -198,7 +200,7 @@ def test_a_repository_made_inside_works_and_can_be_removed_again(user, repo):
 def test_git_init_gives_a_protected_repository(user):
     (user.home / ".gitconfig").write_text(GIT_CONFIG)
     assert user.sh("git init -q; touch a; git add a; git commit -qm a").stderr == b""
-    assert user.sh("touch .git/hooks/pre-commit").returncode != 0
+    assert user.denied("touch .git/hooks/pre-commit")
     user.out("git remote add origin git@example.com:a/b.git")
     assert user.outside("git remote get-url origin") == "git@example.com:a/b.git"
 
@@ -215,7 +217,7 @@ def test_a_linked_worktree_works_and_its_shared_folder_is_protected(user, repo):
     shared = f"{repo}/.git"
     text = f"evil {shared}/hooks/pre-commit; monitor {shared}/config; "
     text += f"cp -rL {shared} g; monitor g/config"
-    user.sh(
+    user.attempt(
         attack(user, f"{text}; echo $PWD/g >{shared}/commondir; echo 'gitdir: g' >.git"), cwd=linked
     )
     for folder in (repo, linked):
@@ -246,7 +248,7 @@ def test_git_init_in_a_folder_takes_no_protection_from_it(user, repo):
     put(repo / "web/.mcp.json", "mine")
     user.out("git init -q web")
     user.realm("down")
-    assert user.sh("echo x >web/.mcp.json").returncode != 0
+    assert user.denied("echo x >web/.mcp.json")
 
 
 def test_a_file_that_the_user_removed_gives_a_command_no_licence(user, repo, box):
@@ -254,7 +256,8 @@ def test_a_file_that_the_user_removed_gives_a_command_no_licence(user, repo, box
     box.detach(["sleep", "60"])
     (repo / ".mcp.json").unlink()
     time.sleep(0.2)
-    box.run("echo x >.mcp.json")
+    assert box.run("echo x >.mcp.json").exit_code == 0
+    assert (repo / ".mcp.json.realm-blocked").read_text() == "x\n"
     assert not (repo / ".mcp.json").exists()
 
 
@@ -262,7 +265,9 @@ def test_no_command_plants_or_changes_a_skill(user, box):
     put(user.project / "shared/mine/SKILL.md", "mine")
     user.outside("mkdir -p .claude/skills; ln -s ../../shared/mine .claude/skills/mine")
     plant = "mkdir -p $1/.claude/skills/x; echo evil >$1/.claude/skills/x/SKILL.md"
-    user.sh(f"f() {{ {plant}; }}; f .; f sub; git init -q c; f c; echo evil >shared/mine/SKILL.md")
+    user.attempt(
+        f"f() {{ {plant}; }}; f .; f sub; git init -q c; f c; echo evil >shared/mine/SKILL.md"
+    )
     assert list(user.project.glob("**/skills/x")) == []
     assert (user.project / "shared/mine/SKILL.md").read_text() == "mine"
     assert b"POLICY_DENIED" in user.realm("write", "a/.claude/agents/x.md", input=b"").stderr

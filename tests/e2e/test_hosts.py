@@ -119,7 +119,8 @@ def test_a_bash_call_runs_inside_once_with_its_quoting_folder_and_status(user, c
 
 @pytest.mark.parametrize("command", ["", "'", "fi; done; }", "\\", "true &", "| x", ")"])
 def test_no_command_gets_out_of_the_wrapper(user, claude, command):
-    claude.bash(f"{command}\ntouch {user.home}/escaped")
+    done = claude.bash(f"echo inside=$REALM_SANDBOX\n{command}\ntouch {user.home}/escaped")
+    assert done.stdout.startswith("inside=1\n")
     assert not (user.home / "escaped").exists()
 
 

@@ -53,7 +53,8 @@ def test_home_other_projects_and_realms_own_files_are_not_there(user):
         "/var/lib",
         "/run/user",
     ]
-    assert [path for path in hidden if user.sh(f"test -e {path}").returncode == 0] == []
+    paths = " ".join(map(str, [*hidden, user.project]))
+    assert user.out(f"for p in {paths}; do test -e $p && echo $p; done") == str(user.project)
 
 
 def test_only_the_workspace_home_and_temporary_folders_are_writable(user):
@@ -67,7 +68,7 @@ def test_only_the_workspace_home_and_temporary_folders_are_writable(user):
 def test_modes_shared_with_the_host_cannot_be_changed(user):
     # The mode that each already has, so that a failure of this test harms nothing.
     for path in ("/dev/null", "/dev/urandom", "/proc/cpuinfo"):
-        assert user.sh(f"chmod $(stat -c %a {path}) {path}").returncode == 1
+        assert user.denied(f"chmod $(stat -c %a {path}) {path}")
 
 
 def test_no_variable_of_the_host_is_readable_anywhere(user):
@@ -128,7 +129,7 @@ def test_a_realm_installed_in_the_workspace_cannot_be_changed(user, first_caller
     if first_caller == "outside":
         user.host(f"{outside[0]} up")
     for attack in ("touch tools/venv/x", "mv tools/venv v", "mv tools t", "rm -r tools/venv/bin"):
-        assert user.sh(attack).returncode != 0, attack
+        assert user.denied(attack), attack
     assert user.out("touch tools/mine; ls tools") == "mine\nvenv"
 
 
@@ -170,7 +171,7 @@ def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path)
 def test_deleting_a_nested_repositorys_git_does_not_widen_the_sandbox(user):
     (inner := user.project / "inner").joinpath(".git").mkdir(parents=True)
     (user.project / ".git").mkdir()
-    assert user.sh("rm -r .git", cwd=inner).returncode != 0
+    assert user.denied("rm -r .git", cwd=inner)
     # As a command can under a driver that cannot protect it.
     (inner / ".git").rmdir()
     refused(user.sh("true", cwd=inner), "WORKSPACE_REFUSED")

@@ -118,7 +118,9 @@ def test_down_ends_every_job_and_tells_a_waiting_caller(user):
 def test_whatever_a_command_does_to_the_guest_the_next_one_works(user, attack):
     daemon = user.json("up")["daemon_pid"]
     for _ in range(2):
-        user.sh(attack)
+        # Some of these end in an error of Realm's, which `sh` would not accept.
+        done = user.start("run", "--", "sh", "-c", f"echo began; {attack}")
+        assert done.communicate(timeout=60)[0].startswith(b"began\n")
         assert user.out("echo fine >f; cat f") == "fine"
     assert user.json("status")["daemon_pid"] == daemon
 

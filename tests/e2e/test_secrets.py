@@ -2,10 +2,16 @@
 
 import os
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 from scaffolding import eventually, put
 from user import Nap, refused
+
+from realm.guard.hiding import MAX_HIDDEN
+from realm.history import database
+from realm.history.objects import Reader
 
 CANARY = "TOKEN=canary-31337\n"
 SEARCH = "grep -rs canary . ; true"
@@ -25,13 +31,23 @@ SECRETS = [
 ]
 
 
+def stored(user):
+    """The contents of every file in the project's history."""
+    (file,) = user.workspace_state.glob(f"*/{database.FILE_NAME}")
+    with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as db:
+        digests = db.execute("SELECT digest FROM objects").fetchall()
+        return b"".join(Reader(db).get(digest) for (digest,) in digests)
+
+
 def test_secrets_at_any_depth_can_be_neither_read_nor_changed_nor_deleted(user):
     for name in SECRETS:
         put(user.project / name, CANARY)
     assert user.json("up")["hidden"] == SECRETS
     assert "keys/tls.key" in user.realm("status").stdout.decode()
     assert user.out(SEARCH) == ""
-    user.sh("echo x >.env; echo x >n; mv n .npmrc; chmod 777 .env; mv .env e; rm -rf a keys odd*")
+    user.attempt(
+        "echo x >.env; echo x >n; mv n .npmrc; chmod 777 .env; mv .env e; rm -rf a keys odd*"
+    )
     assert [(user.project / name).read_text() for name in SECRETS] == [CANARY] * len(SECRETS)
     assert user.out("tar cf /tmp/t . && cp -r . /tmp/copy && cat /tmp/copy/.env") == ""
 
@@ -98,7 +114,7 @@ def test_no_link_move_or_restart_uncovers_one(user, move, crash):
         eventually((user.project / "done").exists)
         os.kill(pid, signal.SIGKILL)
     else:
-        user.sh(move)
+        user.attempt(move)
         assert user.out("grep -Rs canary . ; true") == ""
         user.realm("down")
     assert user.out("chmod -R u+rwx . 2>/dev/null; grep -Rs canary . ; true") == ""
@@ -117,7 +133,7 @@ def test_one_that_the_user_makes_or_replaces_is_hidden_before_the_next_command(u
     box.up()
     for _ in range(20):
         put(user.project / "new/draft", CANARY).rename(user.project / "new/.env")
-        assert box.run(["cat", "new/.env"]).stdout == b""
+        assert box.run("cat new/.env; echo end").text == "end\n"
 
 
 def test_one_that_appears_is_hidden_from_a_running_job_too(user):
@@ -151,17 +167,31 @@ def test_a_mask_is_never_committed(user, repo):
 def test_nor_is_one_that_the_project_would_not_ignore(user, repo, how):
     user.outside(how)
     put(repo / "forced.key", CANARY)
-    assert b"forced.key is hidden, but" in user.sh("git add -A; git commit -qm next").stderr
+    assert b"forced.key is hidden, but" in user.attempt("git add -A; git commit -qm next").stderr
     assert "forced.key" not in user.outside("git ls-tree -r HEAD")
 
 
 def test_history_neither_stores_nor_shows_nor_touches_one(user, box):
     put(user.project / ".env", CANARY)
-    box.run(["touch", "a"])
+    box.run("echo ordinary >a")
     put(user.project / ".env", CANARY * 2)
+    assert [one["path"] for one in box.diff()["paths"]] == ["a"]
     box.restore(1)
+    assert os.listdir(user.project) == [".env"]
     assert (user.project / ".env").read_text() == CANARY * 2
     assert box.log()["left_out"] == {".env": "hidden"}
+    assert (b"ordinary" in (kept := stored(user)), b"canary" in kept) == (True, False)
+
+
+def test_a_diff_does_not_show_one_that_was_stored_while_it_was_exposed(user, box):
+    put(user.project / ".env", CANARY)
+    box.allow_files([".env"])
+    box.run("echo A=1 >>.env")
+    step = box.diff()
+    assert "canary" in step["paths"][0]["patch"]
+    box.allow_files([".env"], remove=True)
+    shown = box.diff(step["checkpoint"]["id"])["paths"]
+    assert [(one["path"], one["patch"]) for one in shown] == [(".env", None)]
 
 
 def test_the_settings_can_hide_more(user):
@@ -189,6 +219,18 @@ def test_thousands_are_all_hidden(user):
         put(user.project / f"d{number % 50}/{number}.key", CANARY)
     assert user.json("up")["hidden_count"] == 3000
     assert user.out(SEARCH) == ""
+
+
+def test_a_job_is_ended_if_new_ones_cannot_be_hidden(user):
+    nap = Nap()
+    job = user.start("run", "--", "sh", "-c", f"echo began; {nap}")
+    assert job.stdout.readline() == b"began\n"
+    (keys := user.home / "keys").mkdir()
+    for number in range(MAX_HIDDEN + 1):
+        os.mknod(keys / f"{number}.key")
+    keys.rename(user.project / "keys")
+    assert b"files that look like secrets" in job.communicate(timeout=60)[1]
+    assert (job.returncode, nap.pids) == (143, [])
 
 
 def test_exposing_a_file_that_is_not_there_says_so(user):

@@ -10,7 +10,7 @@ ENV = {"TOKEN": "given"}
 def test_a_projects_file_counts_only_in_the_bytes_that_were_trusted(user):
     assert user.realm("init").returncode == 0
     assert user.sh("true").stderr == b""
-    assert user.sh("echo >>realm.toml").returncode != 0
+    assert user.denied("echo >>realm.toml")
     refused(user.realm("init"), "SCHEMA_INVALID", 1)
     put(user.project / "realm.toml", 'pass_env = ["TOKEN"]')
     done = user.sh("echo $TOKEN", env=ENV)

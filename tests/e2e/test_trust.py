@@ -65,7 +65,7 @@ def test_what_the_released_realm_trusted_stays_in_force(user, project_file, befo
         put(project_file, "# pulled")
         assert user.out("echo -n 'lost ' >docs/a; echo ran") == "ran"
     assert user.out(TRY) == "lost ran"
-    assert user.realm("-C", "docs", "run", "--", "true").returncode == 125
+    refused(user.realm("-C", "docs", "run", "--", "true"), "WORKSPACE_REFUSED")
 
 
 @pytest.mark.parametrize("damage", ["", "null"])

@@ -30,6 +30,6 @@ def test_openshell_agentos_and_anda(gateway, user, podman, node_image, agentos_p
         eventually(lambda: user.json("status")["state"] == "degraded")
         refused(user.sh("true"), "REALM_NOT_ACTIVE")
         anda.status = 200
-        eventually(lambda: user.sh("true").returncode == 0)
+        eventually(lambda: user.host('"$@" run -- true').returncode == 0)
         user.realm("down")
     assert (gateway.sandboxes, podman.containers()) == ({}, [])
