@@ -1,4 +1,4 @@
-.PHONY: run test lint test-all test-live live-tools bench system clean
+.PHONY: run test lint test-conda test-all test-live live-tools bench system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -17,6 +17,10 @@ lint: $(BIN)/pytest
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# conda's Python is built for an old C library, and lacks several of the system calls in `os`.
+test-conda: .conda/bin/python
+	$(MAKE) test BIN=.conda/bin
 
 # The other Pythons, an ordinary user, and installs from a wheel and from git.
 test-all: system $(BIN)/tox
@@ -37,8 +41,13 @@ bench: live-tools $(BIN)/tox
 system:
 	@sh scripts/install-system-packages
 
-$(BIN)/python:
+.venv/bin/python:
 	@sh scripts/make-venv .venv
+
+.conda/bin/python:
+	@command -v micromamba >/dev/null || { echo "Install micromamba first." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.conda" --override-channels -c conda-forge \
+	    python=3.12 pip
 
 $(BIN)/realm: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
@@ -53,4 +62,4 @@ $(BIN)/tox: | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check tox
 
 clean:
-	rm -rf .venv .tox build dist *.egg-info
+	rm -rf .venv .conda .tox build dist *.egg-info
