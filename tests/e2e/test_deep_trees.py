@@ -66,6 +66,7 @@ def test_a_secret_that_a_command_moves_past_the_limit_is_never_shown(user):
     user.realm("down")
     assert "move it back up" in refused(user.sh(f"cat {bottom}keys/.env"), "LIMIT_EXCEEDED")
     user.realm("undo", "--yes")
+    assert (user.project / bottom / "keys/.env").read_text() == "secret"
     user.outside(f"mkdir -p keys; mv {bottom}keys/.env keys; rm -rf a")
     assert user.out("cat keys/.env && echo ran") == "ran"
 

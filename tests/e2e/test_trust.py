@@ -73,6 +73,7 @@ def test_a_damaged_copy_stops_commands_until_the_file_is_trusted_again(user, pro
     user.realm("trust", "--yes")
     put(user.workspace_state / "trusted.toml", damage)
     assert "realm trust" in refused(user.sh(TRY), "STATE_DAMAGED")
+    assert b"realm trust" in user.realm("doctor").stdout
     user.realm("trust", "--yes")
     assert user.out(TRY) == "kept ran"
 
