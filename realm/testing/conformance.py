@@ -33,10 +33,11 @@ def _heart(name: str) -> str:
 
 
 async def _beats(file: Path) -> bool:
-    before = file.stat().st_size
+    # Each of two loops may write once more while the kernel tears its sandbox down.
+    last = file.stat().st_size + 2
     with trio.move_on_after(3):
-        await eventually(lambda: file.stat().st_size > before)
-    return file.stat().st_size > before
+        await eventually(lambda: file.stat().st_size > last)
+    return file.stat().st_size > last
 
 
 class _Base:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 
 import trio
 
@@ -113,8 +112,8 @@ class FreshDriver(SandboxDriver):
 
     async def remove(self, session: str) -> None:
         if sandbox := _sandboxes.pop((self.context.owner, session), None):
-            for process in sandbox.running:
-                process.signal(signal.SIGKILL)
+            for process in list(sandbox.running):
+                await process.end()
             sandbox.removed.set()
 
 
