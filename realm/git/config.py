@@ -10,13 +10,15 @@ Key = tuple[str, str | None, str]
 Values = dict[Key, list[str]]
 HOOKS_PATH = ("core", None, "hookspath")
 
+# Atomic groups, since `(…)*+` matches wrongly on Debian 12's Python, 3.11.2.
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t\r]*(?:[#;][^\n]*)?(?:\n|\Z))
     |[ \t\r]*\[(?!\])(?P<section>[A-Za-z0-9.-]*)
-        (?:[ \t\r]+"(?P<sub>(?:[^"\\\n\0]|\\[^\n\0])*+)")?\]
+        (?:[ \t\r]+"(?P<sub>(?>(?:[^"\\\n\0]+|\\[^\n\0])*))")?\]
         (?:[ \t\r]*\n)?
     |[ \t\r]*(?P<name>[A-Za-z][A-Za-z0-9-]*)[ \t]*
-        (?:=(?P<value>(?:[^"\\\n#;]|\\\r?\n|\\.|"(?:[^"\\\n]|\\\r?\n|\\.)*+")*+)(?:[#;][^\n]*)?|\r?)
+        (?:=(?P<value>(?>(?:[^"\\\n#;]+|\\\r?\n|\\.|"(?>(?:[^"\\\n]+|\\\r?\n|\\.)*)")*))
+        (?:[#;][^\n]*)?|\r?)
         (?:\n|\Z)""",
     re.VERBOSE,
 )

@@ -15,9 +15,10 @@ from typing import NamedTuple
 #: TOML cannot hold a byte that is not UTF-8. Python gives each a character within this range.
 ODD_BYTE = "[\ud7ff-\ue000]"
 _TO_QUOTE = re.compile(r"\[\\\\\]|\\|[\udc80-\udcff]| \Z")
-_WITHOUT_END_SPACES = re.compile(r"(?: *+(?:\\.?|[^ \\]))*+", re.DOTALL)
+# Atomic groups, since `(…)*+` matches wrongly on Debian 12's Python, 3.11.2.
+_WITHOUT_END_SPACES = re.compile(r"(?>(?: *+(?:\\.?|[^ \\]))*)", re.DOTALL)
 # pathspec reads a class such as [:digit:], and an escape in brackets, differently from git.
-_NAME = re.compile(r"(?:[^\[\\]|\\.|\[[!^]?+\]?+(?:[^\]\\\[]|\\\\|\[(?!:))*+\])*+", re.DOTALL)
+_NAME = re.compile(r"(?>(?:[^\[\\]|\\.|\[[!^]?+\]?+(?>(?:[^\]\\\[]|\\\\|\[(?!:))*)\])*)", re.DOTALL)
 _OUTSIDE = re.compile(r"/|~/|\.\./")
 _STAR = "[^/]*"
 _KEPT = 1024
