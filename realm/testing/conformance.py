@@ -162,7 +162,7 @@ class SandboxConformance(CommandConformance):
         async with rig.running(), other.running():
             assert await other.driver.list() == [other.session]
             await other.driver.remove(rig.session)
-            assert await rig.run("echo", "alive") == (0, b"alive\n", b"")
+            assert await rig.sh("echo alive") == (0, b"alive\n", b"")
 
     async def test_a_later_daemon_finds_it_and_leaves_no_orphan(self, rig: Rig) -> None:
         file = rig.workspace / "beat"

@@ -53,9 +53,9 @@ def test_python_fails_and_does_not_pretend(user):
 
 def test_large_input_arrives_whole_and_too_much_is_refused(user):
     assert user.realm("run", "--", "wc", "-c", input=bytes(8_000_000)).stdout == b"8000000\n"
-    done = user.realm("run", "--", "wc", "-c", input=bytes(40_000_000))
-    refused(done, "LIMIT_EXCEEDED")
-    assert done.stdout == b""
+    counting = user.start("run", "--", "wc", "-c", stdin=subprocess.PIPE)
+    stdout, stderr = counting.communicate(bytes(40_000_000), timeout=60)
+    assert (counting.returncode, stdout, b"LIMIT_EXCEEDED" in stderr) == (125, b"", True)
 
 
 def test_input_that_stays_open_does_not_hold_a_command_and_is_streamed(user):
