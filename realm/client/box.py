@@ -329,7 +329,8 @@ class Box:
         """Every workspace that Realm keeps anything for, the last used first."""
         from realm.workspace.inventory import Inventory
 
-        found = [kept.describe() for kept in Inventory(self._caller.folders)]
+        inventory = Inventory(self._caller.folders, [self._caller.workspace])
+        found = [kept.describe() for kept in inventory]
         return sorted(found, key=lambda one: one["last_used"], reverse=True)
 
     def forget(

@@ -1,7 +1,6 @@
 """What has gone on at one path. It holds no resource, so it can outlast an open workspace."""
 
 from collections import deque
-from pathlib import Path
 
 from realm.daemon.jobs import Jobs
 from realm.kernel.states import Machine, State, Status
@@ -21,15 +20,21 @@ class Activity:
         self.move_count = 0
         self.jobs = Jobs()
         self.policies = PolicyCache(path)
-        self._state_folder: Path | None = None
+        self._claim: Claim | None = None
         self.connections = 0
         self.machine.subscribe(self._on_move)
 
     def belong_to(self, claim: Claim) -> None:
         """Another folder at this path gets neither the jobs nor the policy of the last."""
-        if claim.is_new or claim.state_folder != self._state_folder:
-            self.jobs, self.policies = Jobs(), PolicyCache(self.path)
-        self._state_folder = claim.state_folder
+        if claim.is_new or not self._claim or claim.state_folder != self._claim.state_folder:
+            self.start_afresh()
+        self._claim = claim
+
+    def is_of_an_earlier_folder(self) -> bool:
+        return self._claim is not None and self._claim.is_replaced()
+
+    def start_afresh(self) -> None:
+        self.jobs, self.policies, self._claim = Jobs(), PolicyCache(self.path), None
 
     def clear_failure(self, reason: str) -> None:
         """What a stop comes to when the workspace is closed, and so has no session."""

@@ -1,7 +1,7 @@
 """The daemon's workspaces, by path: it opens one when a request needs it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -46,6 +46,18 @@ class Workspaces:
             ]
             for one in idle[:-_KEPT_CLOSED]:
                 del self._activities[one]
+
+    async def drop_if_replaced(self, activity: Activity) -> None:
+        """A new folder must not be shown the session and jobs of the earlier one at its path."""
+        if not activity.is_of_an_earlier_folder():
+            return
+        # A session that cannot be stopped stays in sight, for `status` and `down`.
+        with suppress(RealmError):
+            async with self._lock(activity.path):
+                if activity.is_of_an_earlier_folder():
+                    if owner := self._owners.get(activity.path):
+                        await owner.close(MOVED)
+                    activity.start_afresh()
 
     async def if_open(self, path: str) -> Owner | None:
         """One that is closing is waited for, so that the caller sees how things stand after."""

@@ -35,8 +35,10 @@ async def perform(call: Call, name: str, given: object) -> Mapping[str, Any]:
     workspaces, owner = call.daemon.workspaces, None
     if operation.mutation or operation.needs in ("workspace", "files"):
         owner = await workspaces.open(call.client)
-    elif operation.needs == "session":
-        owner = await workspaces.if_open(call.client.workspace)
+    else:
+        await workspaces.drop_if_replaced(call.activity)
+        if operation.needs == "session":
+            owner = await workspaces.if_open(call.client.workspace)
     if not owner:
         return await operation.perform(call, params)
     with owner.lend() as call.borrowed:

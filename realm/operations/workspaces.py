@@ -39,7 +39,7 @@ async def forget(call: Call, params: ForgetParams) -> results.Forgotten:
     folders = call.daemon.folders
 
     def choose() -> tuple[list[Kept], list[results.KeptWorkspace]]:
-        inventory = Inventory(folders)
+        inventory = Inventory(folders, [call.client.workspace, *params.names])
         names = params.names or ([] if params.gone else [call.client.workspace])
         found = [*map(inventory.find, names)]
         found += [one for one in inventory if one.presence == "gone"] if params.gone else []
@@ -78,7 +78,7 @@ def _to_adopt(call: Call, own: Path, name: str | None) -> Path:
     folders, path = call.daemon.folders, call.client.workspace
     listed = "name the id that `realm workspaces` lists for it"
     if name is None:
-        if not (earlier := state.predecessor(folders, path)):
+        if not (earlier := state.predecessor(folders, path, own)):
             reason = f"Realm keeps nothing for an earlier folder at {path}"
             raise RealmError(errors.WORKSPACE_MISSING, reason, f"for another folder's, {listed}")
         return earlier

@@ -16,9 +16,10 @@ def without_session(workspace: str, folders: Folders) -> SessionStatus:
 
 
 def unbound(workspace: str, settings: Settings, folders: Folders) -> SessionStatus:
-    stored = (state_folder(folders, workspace) / "history").glob("history.db*")
+    own = state_folder(folders, workspace)
+    stored = (own / "history").glob("history.db*")
     shared = shared_folder.find(workspace, folders)
-    earlier = predecessor(folders, workspace)
+    earlier = predecessor(folders, workspace, own)
     return {
         "history_bytes": sum(one.stat().st_size for one in stored)
         if settings.history.enabled

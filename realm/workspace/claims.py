@@ -22,7 +22,7 @@ class Claim:
         self.state_folder = state_folder
         before = state.read_record(state_folder)
         self.is_new = before is None
-        earlier = None if before else state.predecessor(folders, path)
+        earlier = None if before else state.predecessor(folders, path, state_folder)
         self.record = _bind(folders, path, state_folder, before, earlier)
         #: For the first caller in a new folder at an old path.
         self.notice = _offer_to_adopt(path) if earlier else None
@@ -31,20 +31,25 @@ class Claim:
 
     def is_current(self) -> bool:
         """Whether both are still where they were. It is asked for every request."""
+        return self._is_in_place() and os.access(self._record_file, os.F_OK)
+
+    def is_replaced(self) -> bool:
+        """Whether another folder is at the path."""
+        return not self._is_in_place() and os.path.isdir(self.path)
+
+    def _is_in_place(self) -> bool:
         if self.record.identity:
-            in_place = identity_of(self.path) == self.record.identity
-        else:
-            try:
-                in_place = os.path.samestat(os.stat(self.path), self._found)
-            except OSError:
-                return False
-        return in_place and os.access(self._record_file, os.F_OK)
+            return identity_of(self.path) == self.record.identity
+        try:
+            return os.path.samestat(os.stat(self.path), self._found)
+        except OSError:
+            return False
 
     def require_current(self) -> None:
         """Whatever is at the path now must not be recorded, guarded or restored in its place."""
         if not self.is_current():
             reason = f"the workspace {self.path}, or its state, was moved or deleted"
-            fix = "run the command again, in the folder where the project is now"
+            fix = "go to the folder where the project is now, and carry on there"
             raise RealmError(errors.WORKSPACE_MISSING, reason, fix)
 
     def keep_for(self, days: int) -> None:

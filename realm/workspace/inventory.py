@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.protocol.results import KeptWorkspace, Presence
 from realm.workspace import file_systems, state
+from realm.workspace.identity import identity_of
 from realm.workspace.state import WorkspaceRecord
 
 _QUOTED_PATH = re.compile(rb'"/(?:[^"\\]|\\.){1,4096}"')
@@ -43,8 +44,10 @@ class Kept:
 class Inventory:
     """Reads the disk as it is asked, and keeps what it has read: make a new one each time."""
 
-    def __init__(self, folders: Folders) -> None:
+    def __init__(self, folders: Folders, known: Iterable[str] = ()) -> None:
+        """`known` are paths to which a folder may have been moved, such as the caller's."""
         self._folders = folders
+        self._known = {identity_of(path): path for path in known if os.path.isabs(path)}
         self._mounted = file_systems.mounted()
         self._children: dict[str, dict[int, str]] = {}
 
@@ -82,6 +85,8 @@ class Inventory:
             return Kept(folder, None, path, "gone" if self._beside(path) else "unknown")
         if record.describes(record.path):
             return Kept(folder, record, record.path, "present")
+        if record.identity and (moved := self._known.get(record.identity)):
+            return Kept(folder, record, moved, "present")
         inode = record.identity.partition("-")[0]
         renamed = inode.isdigit() and self._beside(record.path).get(int(inode))
         if renamed and record.describes(renamed):

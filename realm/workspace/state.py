@@ -120,16 +120,20 @@ def _is_unclaimed_for(state: Path, workspace: str) -> bool:
     return not used or birth_of(workspace) / 1e9 <= used
 
 
-def predecessor(folders: Folders, workspace: str) -> Path | None:
-    """The state that an earlier folder left at this path, unless it has gone on to another."""
-    own = state_folder(folders, workspace)
+def predecessor(folders: Folders, workspace: str, own: Path) -> Path | None:
+    """The state that an earlier folder left at this path, unless it has gone on to another.
+
+    `own` is the workspace's `state_folder`.
+    """
     if record := read_record(own):
         earlier = workspaces_folder(folders) / record.previous if record.previous else own
     else:
         earlier = latest_at(folders, workspace)
+    if earlier == own:
+        return None
     left = read_record(earlier)
     is_here = left.path == workspace if left else bool(last_use(earlier))
-    return earlier if is_here and earlier != own else None
+    return earlier if is_here else None
 
 
 def in_a_workspace(folders: Folders, path: str) -> bool:

@@ -76,6 +76,19 @@ def test_a_new_folder_at_an_old_path_starts_clean_and_can_take_the_old_state_ove
     assert kept(user, user.project) == CLEAN
 
 
+@pytest.mark.parametrize("first", ["status", "logs"])
+def test_a_new_folder_is_not_shown_the_session_and_jobs_of_the_earlier_one(user, first):
+    settle_in(user)
+    job = user.outside(f'"$@" run --detach -- sh -c "echo earlier; {Nap()}"')
+    user.project.rename(user.home / "moved")
+    user.project.mkdir()
+    if first == "status":
+        status = user.json("status")
+        assert (status["state"], status["allowed"]) == ("unbound", [])
+    refused(user.realm("logs", job), "JOB_NOT_FOUND", 1)
+    assert user.json("ps", "--all")["jobs"] == []
+
+
 def test_a_folder_moved_to_another_disk_is_adopted_by_name(user):
     settle_in(user)
     copy = shutil.copytree(user.project, user.home / "copy")
@@ -155,6 +168,20 @@ def test_forget_gone_takes_only_those_that_are_gone(user):
         assert [one["path"] for one in box.workspaces()] == [str(user.project)]
         with pytest.raises(realm.RealmError, match="WORKSPACE_MISSING"):
             box.forget(other)
+
+
+@pytest.mark.own_daemon
+def test_the_folder_that_one_is_in_is_not_gone_however_far_it_was_moved(user):
+    settle_in(user)
+    moved = user.project.rename(user.home / "elsewhere")
+    assert user.json("forget", "--gone", "--yes", cwd=moved)["workspaces"] == []
+    for found in (
+        user.json("workspaces", cwd=moved),
+        user.json("forget", "--dry-run", cwd=moved),
+        user.json("forget", "--dry-run", str(moved), cwd="/"),
+    ):
+        assert [(one["path"], one["gone"]) for one in found["workspaces"]] == [(str(moved), False)]
+    assert kept(user, moved) == SETTLED
 
 
 @pytest.mark.own_daemon
