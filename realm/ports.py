@@ -152,9 +152,10 @@ class Process(ABC):
 # Sandboxes
 
 #: `host-tools`: wants the host's system and the caller's toolchains in `SandboxSpec.mounts`.
-#: `protect-paths`: keeps `SandboxSpec.protected` read-only, and its sandboxes are `Coverable`.
+#: `shows-copy`: shows `SandboxSpec.copy` at the path `SandboxSpec.workspace`.
 #: `terminal`: honours `Command.terminal`.
-Capability = Literal["host-tools", "protect-paths", "terminal"]
+#: `protect-paths` has no effect: the copy does that for every driver.
+Capability = Literal["host-tools", "shows-copy", "terminal", "protect-paths"]
 #: Whether a write is refused while the session is not active, or goes ahead with a warning.
 Mode = Literal["fail-closed", "advisory"]
 
@@ -182,13 +183,15 @@ class Needs:
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    #: Writable, and at the same path inside wherever the driver can do that.
+    #: The path at which commands work. A driver without `shows-copy` gets the copy's own path here,
+    #: to show writable, and one more of `mounts` that shows it at the user's path too.
     workspace: Path
     #: The host folder that is this workspace's lasting home. Show it at `policy.inside.HOME`.
     home: Path
-    #: What else to show: git's settings and shared folder, and with `host-tools` much more.
+    #: What else to show, parents first: git's settings and objects, the dependency folders within
+    #: the workspace, and with `host-tools` much more.
     mounts: tuple[Mount, ...] = ()
-    #: Paths in the workspace that must not be written, moved or removed from inside.
+    #: Always empty. What must not be written is among `mounts`.
     protected: tuple[str, ...] = ()
     #: The variables that commands get, for a runtime to start with.
     env: Mapping[str, str] = field(default_factory=dict)
@@ -197,6 +200,8 @@ class SandboxSpec:
     limits: Mapping[str, float] = field(default_factory=dict)
     #: Hosts and ports, for a driver with a network policy of its own. `*.a.b` is any name beneath.
     allowed: Collection[tuple[str, int]] = frozenset()
+    #: The host folder to show, writable, at `workspace`. None is that folder itself.
+    copy: Path | None = None
 
 
 class Sandbox(ABC):
@@ -217,31 +222,32 @@ class Sandbox(ABC):
 
 @runtime_checkable
 class Refreshable(Protocol):
-    """A sandbox that can take on a later caller's toolchains and protected paths."""
+    """A sandbox that can take on a later caller's toolchains."""
 
     async def refresh(self, spec: SandboxSpec) -> None:
-        """Put `spec.mounts` and `spec.protected` in force, beside what already is."""
+        """Put the `read` and `link` entries of `spec.mounts` in force, beside what already is."""
+
+
+@runtime_checkable
+class Mounting(Protocol):
+    """A sandbox that can be given a dependency folder while it runs. Any other is restarted."""
+
+    async def mount(self, wanted: Sequence[Mount]) -> None:
+        """Each is `read` or `write`. Its target exists: follow no symlink on the way there."""
 
 
 @dataclass(frozen=True)
 class Cover:
-    """`mask` shows `source` at `path`, `protect` makes it read-only, and `pin` leaves it writable.
-    None of them can be moved or removed from inside. `lift` takes all three away."""
+    """Realm sends none. A driver that names this type still loads."""
 
     kind: Literal["mask", "protect", "pin", "lift"]
     path: str
-    #: The inode of the folder that holds `path`, which a command may have swapped for another.
     folder: int
-    #: A read-only file or symlink, by its path inside.
     source: str = ""
 
 
-@runtime_checkable
 class Coverable(Protocol):
-    """A sandbox in which single files can be hidden and protected while it runs."""
-
-    async def cover(self, covers: list[Cover]) -> list[str]:
-        """Apply them in order, following no symlink. Gives the paths that were not as stated."""
+    async def cover(self, covers: list[Cover]) -> list[str]: ...
 
 
 @runtime_checkable
@@ -430,7 +436,8 @@ Auditing = Literal["required", "attempted", "none"]
 #: its step itself, as a command does that may outlive its call. An ungated call is never a step.
 Stepping = Literal["whole", "own", "none"]
 #: What must be ready before the handler runs. `nothing`: only the daemon. `session`: the workspace
-#: if it is open. `workspace`: it is opened. `files`: its policy is also read and in force.
+#: if it is open. `workspace`: it is opened. `files`: its policy is also read, and the folder has
+#: all that commands have changed.
 Readiness = Literal["nothing", "session", "workspace", "files"]
 
 

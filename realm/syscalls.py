@@ -6,6 +6,7 @@ Those are built against an old C library. On the fast path, so ctypes loads only
 from __future__ import annotations
 
 import _signal
+import errno
 import os
 
 from realm.streams import write_all
@@ -44,3 +45,14 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
         _signal.pidfd_send_signal(pidfd, number)
     else:
         _call("pidfd_send_signal", pidfd, int(number), None, 0)
+
+
+def copy_range(source: int, target: int, offset: int, count: int) -> int:
+    """Copy bytes within the kernel, by a reflink where the file system has those."""
+    try:
+        if hasattr(os, "copy_file_range"):
+            return os.copy_file_range(source, target, count, offset)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+    return os.sendfile(target, source, offset, count)

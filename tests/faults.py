@@ -102,7 +102,7 @@ class Faults:
         # A stop that its client left goes on, and refuses commands until it is done.
         eventually(lambda: user.json("status")["state"] != "stopping")
         done = user.sh("cat .env; echo works")
-        assert done.stdout == b"works\n", (when, done.stderr)
+        assert done.stdout == b"A=\nworks\n", (when, done.stderr)
         eventually(lambda: not self.nap.pids)
         self.check_contents(when)
         with user.connect() as box:

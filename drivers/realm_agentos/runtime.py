@@ -22,6 +22,7 @@ from realm.ports import (
     RealmError,
     Runtime,
     Sandbox,
+    SandboxSpec,
 )
 from realm_agentos import package
 from realm_agentos.link import MAX_FRAME, SOCKET, Kind, Link
@@ -105,12 +106,25 @@ class AgentOsRuntime(Runtime):
         return VmProcess(link, command)
 
 
+def _where_commands_work(spec: SandboxSpec) -> str:
+    """A driver without `shows-copy` is told the user's path only as the target of a mount."""
+    own = str(spec.workspace)
+    return next((m.target for m in spec.mounts if m.kind == "write" and m.source == own), own)
+
+
 async def _run(
     sandbox: Sandbox, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> None:
     """Run the runner until it ends, which is always a failure, or until this is cancelled."""
-    workspace, socket = str(sandbox.spec.workspace), f"{inside.HOME}/{SOCKET}"
-    argv = ["node", f"{_INSIDE}/runner/main.mjs", socket, workspace]
+    workspace, socket = _where_commands_work(sandbox.spec), f"{inside.HOME}/{SOCKET}"
+    read_only = [
+        mount.target
+        for mount in sandbox.spec.mounts
+        if mount.kind == "read"
+        and mount.target.startswith(f"{workspace}/")
+        and os.path.isdir(mount.source)
+    ]
+    argv = ["node", f"{_INSIDE}/runner/main.mjs", socket, workspace, *read_only]
     reader, writer = os.pipe()
     said, ready = bytearray(), False
 

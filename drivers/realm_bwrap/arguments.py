@@ -1,7 +1,6 @@
 """bubblewrap's options for a sandbox, as a pure function of its spec."""
 
 from realm.guest.launch import GUEST_MOUNT, all_mounts
-from realm.guest.mounts import protections
 from realm.policy.inside import HOSTNAME, SCRATCH, Account
 from realm.ports import SandboxSpec
 
@@ -26,8 +25,6 @@ def options(spec: SandboxSpec, account: Account, seccomp_fd: int) -> list[str]:
             words += ["--tmpfs", mount.target]
         else:
             words += [_OPTIONS[mount.kind], mount.source, mount.target]
-    for kind, path, _ in protections(spec.workspace, spec.protected):
-        words += ["--ro-bind" if kind == "protect" else "--bind", path, path]
     sealed = [mount.target for mount in mounts if mount.kind == "hide"]
     for path in [*sealed, "/dev", "/"]:
         words += ["--remount-ro", path]

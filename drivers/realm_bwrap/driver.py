@@ -28,7 +28,7 @@ class BwrapSettings(Model):
 
 class BwrapDriver(SandboxDriver):
     Settings = BwrapSettings
-    capabilities = frozenset({"host-tools", "protect-paths", "terminal"})
+    capabilities = frozenset({"host-tools", "shows-copy", "terminal"})
 
     def __init__(self, settings: BwrapSettings, context: Context) -> None:
         super().__init__(settings, context)

@@ -39,7 +39,7 @@ class LibpodSettings(Model):
 class LibpodDriver(SandboxDriver):
     Settings = LibpodSettings
     variables = client.VARIABLES
-    capabilities = frozenset({"host-tools", "protect-paths", "terminal"})
+    capabilities = frozenset({"host-tools", "shows-copy", "terminal"})
     settings: LibpodSettings
 
     def __init__(self, settings: LibpodSettings, context: Context) -> None:

@@ -11,7 +11,6 @@ import trio
 from realm.guest import seccomp
 from realm.guest.launch import GUEST_MOUNT, PYTHON, all_mounts, guest_argv
 from realm.guest.local import LocalSandbox
-from realm.guest.mounts import protections
 from realm.policy import inside
 from realm.policy.containers import is_unicode
 from realm.ports import Code, Command, Mount, Process, RealmError, SandboxSpec
@@ -51,9 +50,6 @@ def profile_for(
         Bind(mount.source, mount.target, mount.kind == "write")
         for mount in mounts
         if mount.kind == "write" or (mount.kind == "read" and os.path.exists(mount.source))
-    ]
-    binds += [
-        Bind(p, p, kind == "pin") for kind, p, _ in protections(spec.workspace, spec.protected)
     ]
     for bind in binds:
         if not is_unicode(bind.source):

@@ -43,8 +43,8 @@ class OpenShellSettings(Model):
 class OpenShellDriver(SandboxDriver):
     Settings = OpenShellSettings
     variables = (*cli.VARIABLES, *libpod.VARIABLES)
-    # It has no terminal, shows an image and not the host's tools, and cannot mend a mount.
-    capabilities = frozenset()
+    # It has no terminal, and shows an image and not the host's tools.
+    capabilities = frozenset({"shows-copy"})
     settings: OpenShellSettings
 
     def __init__(self, settings: OpenShellSettings, context: Context) -> None:

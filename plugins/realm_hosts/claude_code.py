@@ -39,9 +39,12 @@ def on_event(data: bytes) -> int:
     kind = event["hook_event_name"]
     if kind == "PreToolUse":
         with Connection(_caller(event["cwd"])) as daemon:
-            changes = _before(daemon, event, event["tool_name"], event["tool_input"])
+            output: dict[str, Any] = {}
+            changes = _before(daemon, event, event["tool_name"], event["tool_input"], output)
         if changes:
-            output = {"hookEventName": kind, "updatedInput": event["tool_input"] | changes}
+            output["updatedInput"] = event["tool_input"] | changes
+        if output:
+            output["hookEventName"] = kind
             print(json.dumps({"hookSpecificOutput": output}), flush=True)
         return 0
     try:
@@ -59,8 +62,13 @@ def on_event(data: bytes) -> int:
 
 
 def _before(
-    daemon: Connection, event: dict[str, Any], tool: str, given: dict[str, Any]
+    daemon: Connection,
+    event: dict[str, Any],
+    tool: str,
+    given: dict[str, Any],
+    output: dict[str, Any],
 ) -> dict[str, str] | None:
+    """Gives the changes to the tool's input, and adds to `output` what the model should know."""
     if tool in REFUSED:
         raise RealmError(errors.POLICY_DENIED, f"{tool} would run on the host", "use Bash")
     if tool == "Bash" or (tool in SHELLS and "command" in given):
@@ -73,7 +81,10 @@ def _before(
         contents = {"data": given["content"].encode()[: 1 << 20]} if tool == "Write" else {}
         daemon.call("may_write", path=_path(event), **contents)
         return None
-    hidden = daemon.call("may_read", path=_path(event))["unreadable"]
+    answer = daemon.call("may_read", path=_path(event))
+    hidden = answer["unreadable"]
+    if answer["held"]:
+        output["additionalContext"] = f"realm: {answer['held']}"
     if tool != "Grep" or not hidden:
         return None
     # A later pattern wins.

@@ -8,6 +8,7 @@ from realm import __version__
 from realm.cli import (
     audit,
     files,
+    held,
     history,
     inspection,
     jobs,
@@ -27,6 +28,7 @@ _SECTIONS = {
         *(history.undo, history.log, history.diff, history.restore, history.checkpoint),
         *(history.capture_plan, history.seal, history.gc),
     ],
+    "Held changes": [held.review, held.accept, held.reject],
     "Files": [files.read, files.write, files.ls],
     "Policy": [policy.allow, policy.forward, audit.why, audit.audit, policy.init, policy.trust],
     "Jobs": [jobs.ps, jobs.logs, jobs.kill],

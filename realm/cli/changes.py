@@ -62,25 +62,33 @@ def moves(plan: Mapping[str, Any]) -> Iterator[str]:
     yield from _rest(plan, len(rows))
 
 
-def patch(found: Mapping[str, Any], stat: bool) -> Iterator[tuple[str, str | None]]:
+def file_patch(
+    row: Mapping[str, Any], stat: bool, titled: bool = False
+) -> Iterator[tuple[str, str | None]]:
     """Lines that are safe to print, each with its colour."""
+    lines = row["patch"].split("\n") if row["patch"] else []
+    old, new = row["modes"]
+    notes = [f"mode {old} to {new}"] if old and new and old != new else []
+    if row["patch"] is None:
+        notes.append("not shown as text")
+    elif stat and lines:
+        notes.append(" ".join(f"{c}{sum(line[0] == c for line in lines)}" for c in "+-"))
+    if titled and row["kind"] == "symlink":
+        notes.append("a symlink")
+    if titled or stat or notes or not lines:
+        yield f"  {row['change']:<8}{_name(row)}  {', '.join(notes)}".rstrip(), None
+    if lines and not stat:
+        yield "--- " + ("/dev/null" if row["change"] == "added" else f"a/{_name(row)}"), None
+        yield "+++ " + ("/dev/null" if row["change"] == "deleted" else f"b/{_name(row)}"), None
+        for line in lines:
+            yield "\t".join(map(printable, line.split("\t"))), _COLOURS.get(line[0])
+
+
+def patch(found: Mapping[str, Any], stat: bool) -> Iterator[tuple[str, str | None]]:
     yield printable(f"{found['checkpoint']['id']}: {title(found['checkpoint'])}"), "yellow"
     rows = [row for row in found["paths"] if not row["git"]]
     for row in rows:
-        lines = row["patch"].split("\n") if row["patch"] else []
-        old, new = row["modes"]
-        notes = [f"mode {old} to {new}"] if old and new and old != new else []
-        if row["patch"] is None:
-            notes.append("not shown as text")
-        elif stat and lines:
-            notes.append(" ".join(f"{c}{sum(line[0] == c for line in lines)}" for c in "+-"))
-        if stat or notes or not lines:
-            yield f"  {row['change']:<8}{_name(row)}  {', '.join(notes)}".rstrip(), None
-        if lines and not stat:
-            yield "--- " + ("/dev/null" if row["change"] == "added" else f"a/{_name(row)}"), None
-            yield "+++ " + ("/dev/null" if row["change"] == "deleted" else f"b/{_name(row)}"), None
-            for line in lines:
-                yield "\t".join(map(printable, line.split("\t"))), _COLOURS.get(line[0])
+        yield from file_patch(row, stat)
     yield from ((line, None) for line in _rest(found, len(rows)))
     if not found["paths"]:
         yield "  no changes", None

@@ -54,7 +54,7 @@ def diff(stat: bool, checkpoint: str | None, paths: tuple[str, ...]) -> None:
 def _preview(title: str, plan: Mapping[str, Any]) -> Iterator[str]:
     yield title
     if plan.get("step", {}).get("mixed"):
-        yield "  This step is mixed: you or another command may have made some of these changes."
+        yield "  This step is mixed: another command may have made some of these changes."
     yield from changes.moves(plan)
     if not plan["paths"] and not plan["not_covered"]:
         yield "  nothing differs"

@@ -15,7 +15,7 @@ _MEANINGS = {
     "files.read_only": "commands can read these, and cannot change them",
     "files.writable": "commands can change these, and undo does not cover them",
     "files.expose": "commands can read and change these, secret or not",
-    "accept_missing": "the sandbox may go without these protections",
+    "files.shared": "commands write these directly, with no filter and no undo",
     "drivers": "Realm may run or contact this, outside the sandbox",
     "history": "changes what can be undone",
 }
@@ -30,10 +30,24 @@ _MEANINGS = {
     type=click.Path(readable=False),
     help="Show a hidden file to commands, or let them change a protected one.",
 )
+@click.option(
+    "--share",
+    "shared",
+    multiple=True,
+    metavar="PATH",
+    type=click.Path(readable=False),
+    help="Let commands use this part of your folder directly, with no filter and no undo.",
+)
 @click.option("--private", is_flag=True, help="The host may have a private address, as on a VPN.")
 @click.option("--remove", is_flag=True, help="Take it back.")
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
-def allow(files: tuple[str, ...], private: bool, remove: bool, hosts: tuple[str, ...]) -> None:
+def allow(
+    files: tuple[str, ...],
+    shared: tuple[str, ...],
+    private: bool,
+    remove: bool,
+    hosts: tuple[str, ...],
+) -> None:
     """Let commands in this workspace reach a host or a file, at once and from now on.
 
     \b
@@ -42,8 +56,8 @@ def allow(files: tuple[str, ...], private: bool, remove: bool, hosts: tuple[str,
       realm allow localhost:5432      a service on this machine
       realm allow pypi npm            presets; also cargo, go, github, claude, codex, gemini
     """
-    if not files and not hosts:
-        raise click.UsageError("name a host, a preset or a --file; `realm status` shows the list")
+    if not (files or shared or hosts):
+        raise click.UsageError("name a host, a preset, a --file or a --share")
     box, names = options.box(), []
     result: dict[str, Any] = {}
     if hosts:
@@ -52,7 +66,11 @@ def allow(files: tuple[str, ...], private: bool, remove: bool, hosts: tuple[str,
     if files:
         result |= box.allow_files(options.from_here(files), remove=remove)
         names += result["paths"]
-    options.show(result, [f"{'no longer ' * remove}allowed: {name}" for name in names])
+    lines = [f"allowed: {name}" for name in names]
+    if shared:
+        result |= box.share(options.from_here(shared), remove=remove)
+        lines += [f"shared: {name}" for name in result["paths"]]
+    options.show(result, ["no longer " * remove + line for line in lines])
 
 
 def _ports(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]:

@@ -47,7 +47,16 @@ def _show_status(status: Mapping[str, Any]) -> None:
         ("limits", status["limits"] is not None and _limits(status["limits"])),
         ("settings", status["untrusted"]),
         ("history", "off" if (kept := status["history_bytes"]) is None else changes.size(kept)),
-        *(("not covered", f"{path} (git's shared folder)") for path in status["not_covered"]),
+        (
+            "held",
+            status["held"] and f"{_count(status['held'], 'change', 'changes')}: see `realm review`",
+        ),
+        *(("pending", f"{path} ({why})") for path, why in list(status["pending"].items())[:10]),
+        (
+            "mounted",
+            status["dependencies"] and f"{abbreviate(status['dependencies'], 10)} (no undo)",
+        ),
+        ("shared", status["shared"] and f"{abbreviate(status['shared'], 10)} (no filter, no undo)"),
         ("slow", status["unwatched"]),
         (
             "earlier",

@@ -251,6 +251,26 @@ class Box:
     def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> results.Exposed:
         return self._call("expose", paths=arguments.paths(paths), remove=remove)
 
+    def share(self, paths: Sequence[StrPath], *, remove: bool = False) -> results.Shared:
+        """Let commands use these of the folder's own paths directly, with no filter and no undo."""
+        return self._call("share", paths=arguments.paths(paths), remove=remove)
+
+    def review(self, paths: Sequence[StrPath] = ()) -> results.Review:
+        """The changes that are held back from the folder."""
+        return self._call("review", paths=arguments.paths(paths))
+
+    def accept(
+        self, paths: Sequence[StrPath] = (), *, expect: str | None = None
+    ) -> results.Settled:
+        """Write held changes to the folder. With a review's fingerprint: just those, or none."""
+        return self._call("accept", paths=arguments.paths(paths), expect=expect)
+
+    def reject(
+        self, paths: Sequence[StrPath] = (), *, expect: str | None = None
+    ) -> results.Settled:
+        """Discard held changes. Commands then see the folder's version."""
+        return self._call("reject", paths=arguments.paths(paths), expect=expect)
+
     def audit(self, *, limit: int = AUDIT_LIMIT, follow: bool = False) -> Iterator[dict[str, Any]]:
         """The latest records, oldest first, and with `follow` each new one."""
         from realm.audit import reader

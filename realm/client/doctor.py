@@ -9,13 +9,13 @@ import trio
 from realm.audit import chain
 from realm.client.connection import Caller
 from realm.client.extensions import COMMANDS
-from realm.guard import memory
-from realm.history import database, recorder, restorer
+from realm.history import database, journal, recorder
 from realm.kernel import plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.registry import Group
 from realm.ports import Context, Finding, Plugin
 from realm.settings import loading, selection
+from realm.sync import secrets
 from realm.workspace.state import state_folder
 
 CHECK_SECONDS = 15
@@ -46,9 +46,9 @@ class _Examination:
     def damaged_state(self) -> list[RealmError]:
         folder, damaged = state_folder(*self._place), []
         readers: list[Callable[[], object]] = [
-            lambda: memory.Memory.read(folder / memory.FILE),
+            lambda: secrets.read_memory(folder),
             lambda: database.check(folder / recorder.FOLDER),
-            lambda: restorer.read_journal(folder / recorder.FOLDER),
+            lambda: journal.read_format_1(folder / recorder.FOLDER),
             lambda: chain.verify(folder / chain.FOLDER),
         ]
         for read in readers:

@@ -1,6 +1,7 @@
 """Removes what a crash left behind, abandoned capture plans, and the state of deleted folders."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,7 @@ from realm.kernel.reaper import Reaped
 from realm.kernel.store import Store, Target
 from realm.settings import selection
 from realm.settings.model import HistorySettings, Settings
+from realm.sync import eviction
 from realm.workspace import removal, state
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,12 @@ class Cleanup:
             if unused and not self._workspaces.owner_of(kept.state_folder):
                 log.info("the state of %s has expired", kept.path)
                 removal.discard(self._folders, kept)
+        idle = await trio.to_thread.run_sync(
+            eviction.due, self._folders, time.time(), abandon_on_cancel=True
+        )
+        for state_folder in idle:
+            if not self._workspaces.owner_of(state_folder):
+                eviction.evict(self._folders, state_folder)
         await self.empty_trash()
 
     async def empty_trash(self) -> None:

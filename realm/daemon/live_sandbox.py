@@ -1,7 +1,9 @@
 """What belongs to one start of a sandbox: the policy that it began with, and what has changed."""
 
-from collections.abc import AsyncIterator, Mapping
+import os
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import trio
 
@@ -11,10 +13,13 @@ from realm.daemon.limiter import Limiter
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import bounded
-from realm.kernel.stack import Stack, require
+from realm.kernel.stack import Stack, for_driver
 from realm.network.service import Network
-from realm.ports import Capability, Refreshable, Sandbox
+from realm.policy import inside
+from realm.ports import Mount, Mounting, Refreshable, Sandbox, SandboxSpec
 from realm.sandbox.resolution import ResolvedPolicy
+from realm.sync.copy import Copy
+from realm.sync.mounts import Mounted
 
 
 class LiveSandbox:
@@ -24,6 +29,9 @@ class LiveSandbox:
         self._network = network
         self._jobs = jobs
         self._audit = audit
+        self._mounted: dict[str, Mounted] = {}
+        #: Whether its mounts have been checked since it started.
+        self.is_mounted = False
         self.limiter: Limiter | None = None
 
     @asynccontextmanager
@@ -34,35 +42,60 @@ class LiveSandbox:
         async with self._network.attach(sandbox, tasks):
             yield
 
-    async def enforce(
-        self, stack: Stack, policy: ResolvedPolicy, needs: Mapping[Capability, str]
-    ) -> None:
+    async def enforce(self, stack: Stack, policy: ResolvedPolicy) -> None:
         """Bring the sandbox into line with a later caller's policy, or refuse that caller."""
         started = self.started
         if policy.selection != started.selection:
-            raise _restart_needed("the settings of the driver, runtime or bridge have changed")
-        require(stack.plan.driver, policy.selection.driver.name, needs)
-        if policy is self.in_force:
-            return
+            raise restart_needed("the settings of the driver, runtime or bridge have changed")
         if policy.settings.limits != started.settings.limits:
-            raise _restart_needed("the limits have changed")
+            raise restart_needed("the limits have changed")
         refreshable = isinstance(stack.sandbox, Refreshable)
         added = policy.granted - self._granted
         if self._granted - policy.granted or any(
             m.kind == "write" or not refreshable for m in added
         ):
-            raise _restart_needed("files.read_only or files.writable has changed")
+            raise restart_needed("files.read_only or files.writable has changed")
         self._granted = policy.granted
         policy.write_files()
         if isinstance(stack.sandbox, Refreshable):
+            spec = for_driver(stack.plan.driver, replace(policy.spec, copy=stack.plan.spec.copy))
             with bounded(policy.settings.startup_timeout, "update the sandbox's mounts"):
-                await stack.sandbox.refresh(policy.spec)
-        elif policy.needs() and not set(policy.spec.protected) <= set(started.spec.protected):
-            raise _restart_needed("there is another copy of Realm in the workspace to protect")
+                await stack.sandbox.refresh(spec)
         self.in_force = policy
 
+    def spec(self, copy: Copy) -> SandboxSpec:
+        """For the start: the policy's, with the copy and all that is mounted in it."""
+        spec, place, rules = self.started.spec, copy.place, self.started.rules
+        self._mounted = dict(copy.mounts.current)
+        mounts = [*spec.mounts, *(self._mount(path, one) for path, one in self._mounted.items())]
+        if rules.git_folder:
+            mounts.append(Mount("write", rules.git_folder, str(place.shared)))
+        for name in ("objects", "lfs/objects") if place.borrowed else ():
+            if os.path.isdir(source := f"{place.borrowed}/{name}"):
+                mounts.append(Mount("read", f"{inside.GIT}/{name}", source))
+        mounts.sort(key=lambda mount: mount.target.split("/"))
+        return replace(spec, mounts=tuple(mounts), copy=place.files)
 
-def _restart_needed(why: str) -> RealmError:
+    def _mount(self, path: str, mounted: Mounted) -> Mount:
+        place = f"{self.started.rules.workspace}/{path}"
+        return Mount("write" if mounted.writable else "read", place, place)
+
+    async def mount(self, sandbox: Sandbox, copy: Copy) -> bool:
+        """Give it the mounts that are new in the copy. False if it has to start again for those."""
+        wanted = dict(copy.mounts.current)
+        if not isinstance(sandbox, Mounting):
+            # A driver may mount its spec anew for each command, so one that has gone counts too.
+            return wanted == self._mounted
+        # Not by path: a mount whose point a command has renamed is in place already.
+        present = set(self._mounted.values())
+        if lacking := [self._mount(p, one) for p, one in wanted.items() if one not in present]:
+            with bounded(self.started.settings.startup_timeout, "update the sandbox's mounts"):
+                await sandbox.mount(lacking)
+        self._mounted = wanted
+        return True
+
+
+def restart_needed(why: str) -> RealmError:
     return RealmError(
         errors.RESTART_NEEDED,
         f"{why} since the session started",

@@ -1,8 +1,8 @@
 """An open workspace: its parts, and the way through the gate and the history for each caller."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -13,11 +13,9 @@ from realm.audit.writer import Audit
 from realm.daemon.activity import Activity
 from realm.daemon.client import Client
 from realm.daemon.jobs import Jobs
-from realm.daemon.live_sandbox import LiveSandbox
-from realm.daemon.warden import Warden
-from realm.guard.keeper import Keeper
+from realm.daemon.live_sandbox import LiveSandbox, restart_needed
 from realm.history.recorder import Progress
-from realm.history.service import History, OpenStep, open_history
+from realm.history.service import History, open_history
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
 from realm.kernel.session import Session
@@ -25,11 +23,13 @@ from realm.kernel.stack import SessionPlan
 from realm.kernel.states import State, Status
 from realm.kernel.store import Store
 from realm.network.service import Network
-from realm.ports import Capability, Mutation
+from realm.ports import Mutation
 from realm.sandbox.policy_cache import PolicyCache
 from realm.sandbox.resolution import ResolvedPolicy
 from realm.settings.selection import target_of
-from realm.text import abbreviate
+from realm.sync.copy import Copy
+from realm.sync.secrets import Secrets
+from realm.sync.service import OpenStep, Sync
 from realm.workspace import work_trees
 from realm.workspace.claims import Claim
 from realm.workspace.watcher import WatchBudget, Watcher
@@ -50,19 +50,20 @@ async def open_workspace(
 ) -> "Workspace":
     """`parts` closes what this opens, in reverse."""
     folder, jobs = claim.state_folder, activity.jobs
-    atomic.discard_drafts(folder, *(folder / name for name in ("etc", "git", "history")))
+    atomic.discard_drafts(folder, *(folder / name for name in ("etc", "history")))
     session = Session(shared.records, shared.mark, tasks, activity.machine)
     audit = parts.enter_context(closing(Audit(folder / chain.FOLDER, tasks)))
-    watcher = parts.enter_context(Watcher(claim.path, shared.watches))
-    warden = parts.enter_context(Warden(watcher, claim, audit, session.sandbox, jobs.end_all))
-    history = await parts.enter_async_context(open_history(watcher, claim, warden.is_hidden))
+    watcher = parts.enter_context(Watcher(claim.path, shared.watches, str(folder)))
+    secrets = Secrets(claim.path, folder)
+    history = await parts.enter_async_context(open_history(watcher, claim, secrets.is_hidden))
+    sync = parts.enter_context(closing(Sync(watcher, claim, history, secrets, audit)))
     network = parts.enter_context(closing(Network(jobs.hear, audit.deny, tasks)))
     workspace = Workspace(
-        claim, session, jobs, activity.policies, audit, watcher, warden, history, network, tasks
+        claim, session, jobs, activity.policies, audit, watcher, sync, history, network, tasks
     )
     session.machine.subscribe(workspace.on_move)
     parts.callback(session.machine.unsubscribe, workspace.on_move)
-    tasks.start_soon(warden.watch)
+    tasks.start_soon(sync.watch)
     return workspace
 
 
@@ -74,7 +75,7 @@ class Workspace:
     policies: PolicyCache
     audit: Audit
     watcher: Watcher
-    warden: Warden
+    sync: Sync
     history: History
     network: Network
     tasks: trio.Nursery
@@ -88,6 +89,9 @@ class Workspace:
 
     def __post_init__(self) -> None:
         self.path = self.claim.path
+        self.sync.stop, self.sync.mount = self._stop_for_a_new_copy, self._mount
+        #: Whether the sandbox lacks a mount that it can only get at a start.
+        self._lacks_a_mount = False
 
     def on_move(self, status: Status) -> None:
         if status.state in (State.ERROR, State.STOPPING):
@@ -105,19 +109,8 @@ class Workspace:
         if client.found_from != self.path:
             work_trees.check(client.found_from, self.path, client.folders)
         policy = await self.policies.get(client.key)
-        self.claim.keep_for(policy.settings.history.keep_days)
+        self.claim.keep_for((kept := policy.settings.history).keep_days, kept.max_store_mb)
         return policy
-
-    async def guard(self, policy: ResolvedPolicy, *, patient: bool = False) -> Keeper:
-        """The guard, up to date with this policy and with the files."""
-        rules = policy.rules
-        if self.live and self.session.sandbox():
-            # The running sandbox is what has to be guarded, whatever the next one will be.
-            first = self.live.started.rules
-            if (rules.shared, rules.enforced) != (first.shared, first.enforced):
-                rules = replace(rules, shared=first.shared, enforced=first.enforced)
-        await self.warden.settle(rules, patient=patient)
-        return self.warden.keeper
 
     # The session
 
@@ -126,90 +119,75 @@ class Workspace:
     ) -> str | None:
         """Pass the gate, and put `policy` in force. Returns the gate's warning, if any."""
         self.network.check(policy, client.env)
-        if not policy.rules.enforced:
-            await self.guard(policy)
+        if client.may_start or not self.session.dormant:
+            await self._prepare(policy, progress)
         make_plan = partial(self._make_plan, client, policy) if client.may_start else None
-        passing = partial(self.session.admit, mutation, policy.settings.mode, make_plan)
-        if make_plan and self.session.machine.state is State.UNBOUND:
-            warning = await self._while_checkpointing(passing, policy, progress)
-        else:
-            warning = await passing()
+        warning = await self.session.admit(mutation, policy.settings.mode, make_plan)
         await self._enforce(client, policy)
         return warning
-
-    async def _while_checkpointing(
-        self,
-        passing: Callable[[], Awaitable[str | None]],
-        policy: ResolvedPolicy,
-        progress: Progress,
-    ) -> str | None:
-        """The first checkpoint need not wait for the sandbox. If it fails, the next says why."""
-
-        async def checkpoint() -> None:
-            with suppress(RealmError):
-                # What counts as a secret is not certain until git inside has been asked.
-                if not (await self.guard(policy)).hiding.hidden:
-                    await self.history.catch_up(policy.settings.history, progress)
-
-        async with trio.open_nursery() as both:
-            both.start_soon(checkpoint)
-            try:
-                return await passing()
-            except RealmError as error:
-                refusal = error
-                both.cancel_scope.cancel()
-        raise refusal
 
     async def start(
         self, client: Client, policy: ResolvedPolicy, progress: Progress, *, retry: bool
     ) -> list[str]:
         """Start the session with no command. Gives the notices."""
         self.network.check(policy, client.env)
+        await self._prepare(policy, progress)
         await self.session.start(partial(self._make_plan, client, policy), retry=retry)
         if self.session.machine.state is not State.DEGRADED:
             self.session.check("command", policy.settings.mode)
         await self._enforce(client, policy)
-        await self.guard(policy)
-        await self.history.catch_up(policy.settings.history, progress)
-        return self._notices(policy) + self.history.take_notices()
+        return self._notices(policy)
+
+    async def _prepare(self, policy: ResolvedPolicy, progress: Progress) -> None:
+        await self.sync.before(policy, progress)
+        if self._lacks_a_mount and self.session.sandbox():
+            why = "a dependency folder or a shared path has changed"
+            if self.jobs.running:
+                raise restart_needed(why)
+            await self.stop(why)
+
+    async def _mount(self, copy: Copy) -> None:
+        if self.live and (sandbox := self.session.sandbox()):
+            try:
+                self._lacks_a_mount = not await self.live.mount(sandbox, copy)
+            except RealmError:
+                self._lacks_a_mount = True
+
+    async def _stop_for_a_new_copy(self, why: str) -> None:
+        if not self.session.dormant:
+            await self.stop(f"the sandbox needs a new copy, because {why}")
 
     def _make_plan(self, client: Client, policy: ResolvedPolicy) -> SessionPlan:
         self._require_open()
         chosen, folders = policy.selection, client.folders
+        assert self.sync.copy
         policy.write_files()
         driver = chosen.driver.make(folders, client.env)
-        self.warden.git_env = (
-            {"PATH": driver.context.env["PATH"]} if "PATH" in policy.spec.env else {}
-        )
         work_trees.remember(self.path, folders)
         self.live, self.stopped = LiveSandbox(policy, self.network, self.jobs, self.audit), False
+        self._lacks_a_mount = False
         return SessionPlan(
             target=target_of(chosen.driver.name, driver),
             driver=driver,
-            spec=policy.spec,
+            spec=self.live.spec(self.sync.copy),
             runtime=chosen.runtime.make(folders, client.env) if chosen.runtime else None,
             bridge=chosen.bridge.make(folders, client.env) if chosen.bridge else None,
-            needs=self._needs(policy),
             required_limits=frozenset(policy.settings.limits.given()),
             startup_timeout=policy.settings.startup_timeout,
             stop_timeout=policy.settings.stop_timeout,
             attach=self.live.attach,
         )
 
-    def _needs(self, policy: ResolvedPolicy) -> dict[Capability, str]:
-        risks, keeper = [], self.warden.keeper
-        if not policy.rules.enforced:
-            for verb, paths in (("read", keeper.hiding.hidden), ("change", keeper.protected)):
-                if paths:
-                    risks.append(f"{verb} {abbreviate(list(map(keeper.rules.relative, paths)))}")
-        return policy.needs(" and ".join(risks))
-
     async def _enforce(self, client: Client, policy: ResolvedPolicy) -> None:
         stack, live = self.session.stack, self.live
         if stack and live and self.session.machine.state is State.ACTIVE:
             await self.network.use(policy, client.env)
-            if policy is not live.in_force or not policy.rules.enforced:
-                await live.enforce(stack, policy, self._needs(policy))
+            if policy is not live.in_force:
+                await live.enforce(stack, policy)
+            if not live.is_mounted and self.sync.copy:
+                # A sync may have changed them while the sandbox was starting.
+                await self._mount(self.sync.copy)
+                live.is_mounted = True
 
     def _require_open(self) -> None:
         if self.closing:
@@ -234,52 +212,45 @@ class Workspace:
         progress: Progress,
         tell: Callable[[str], object],
         private: Sequence[str] = (),
+        *,
+        attached: bool = True,
     ) -> AsyncIterator[OpenStep]:
-        """Make what the block changes one step of the history. `tell` gets the notices.
+        """Make what the block changes in the copy one step of the history, in the user's folder.
 
-        The block does not run unless the checkpoint that it can be undone to has been made.
+        `tell` gets the notices. Raises if an `attached` step's changes cannot go out.
         """
-        await self.guard(policy)
-        if await self.history.catch_up(policy.settings.history, progress):
-            # That may have taken long.
-            await self.guard(policy)
-            await self.history.catch_up(policy.settings.history, progress)
-        with self.history.step(redaction.words(argv, private)) as step:
+        await self.sync.before(policy, progress)
+        with self.sync.step(redaction.words(argv, private), tell, attached=attached) as step:
             try:
-                with self.warden.writing():
-                    yield step
+                yield step
+            except BaseException:
+                # The first failure is the one to report.
+                step.tells_of_failure = True
+                raise
             finally:
-                await self.record(policy, step, tell)
+                await self.send_out(policy, step)
 
-    async def record(
-        self, policy: ResolvedPolicy, step: OpenStep, tell: Callable[[str], object]
+    async def send_out(
+        self, policy: ResolvedPolicy, step: OpenStep, *, lingers: bool = False
     ) -> None:
-        """Make harmless and record what the step has changed so far, come what may."""
-        notices = []
+        """Send out and record what the step has changed so far, come what may."""
         try:
-            if not self.warden.is_settled():
-                with trio.CancelScope(shield=True):
-                    await self.warden.settle()
+            await self.sync.after(policy, step, lingers=lingers)
         except RealmError as error:
-            notices.append(f"what this command made is not checked yet: {error}; {error.fix}")
-            self.jobs.end_all(error)
+            if step.attached and not step.tells_of_failure:
+                raise
+            step.tell(f"{error}; {error.fix}")
         finally:
-            notices += await self.history.record(policy.settings.history, step)
-        self.network.flush()
-        for notice in self._notices(policy, step.failed) + notices:
-            tell(notice)
+            self.network.flush()
+            for notice in self._notices(policy, step.failed):
+                step.tell(notice)
 
     def _notices(self, policy: ResolvedPolicy, failed: bool = False) -> list[str]:
-        notices = self.warden.take_notices(failed=failed)
+        notices = self.sync.take_notices(failed=failed)
         return [policy.untrusted, *notices] if policy.untrusted else notices
 
     async def tend(self) -> None:
         """What is due every few seconds."""
-        if self.live and self.history.is_quiet_moment():
-            # The next checkpoint says so if this one cannot be made.
-            with suppress(RealmError):
-                await self.guard(policy := self.live.in_force, patient=True)
-                await self.history.catch_up(policy.settings.history)
         await self.history.collect_if_due()
         # A capture that is under way counts on the watcher being as it found it.
         if not self.history.busy:

@@ -45,6 +45,8 @@ class Hooks:
     everywhere: list[str] = field(default_factory=list)
     #: The hooks folders of the repositories that the workspace lies in, each with its work tree.
     enclosing: list[tuple[str, str]] = field(default_factory=list)
+    #: Each `core.worktree` that has been read.
+    work_trees: list[str] = field(default_factory=list)
 
     def follow(self, configs: Iterable[str]) -> list[str]:
         """Each `core.hooksPath` in these files and in all that they include."""
@@ -58,6 +60,8 @@ class Hooks:
             for key, values in (git_config.parse(read_config(path, self.stamps)) or {}).items():
                 if key == git_config.HOOKS_PATH:
                     found += self._expanded(values)
+                elif key == ("core", None, "worktree"):
+                    self.work_trees += values
                 elif git_config.is_include(key):
                     pending += [os.path.join(folder, one) for one in self._expanded(values)]
         return found

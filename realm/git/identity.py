@@ -97,9 +97,10 @@ def read(workspace: str, env: Mapping[str, str], folders: Folders, stamps: FileS
 
     given = {key: [value] for key, value in values.items() if git_config.dotted(key) in _KEYS}
     given[_EXCLUDES] = [f"{inside.ETC}/gitignore"]
-    if inside.account().host_root:
-        # The index has root's user id, so every file would look changed from inside.
-        given["core", None, "checkstat"] = ["minimal"]
+    # The index describes the folder's files, and their copies have other inodes and ctimes.
+    given["core", None, "checkstat"], given["core", None, "trustctime"] = ["minimal"], ["false"]
+    # Most objects are the user's, and are only shown.
+    given["gc", None, "auto"], given["maintenance", None, "auto"] = ["0"], ["false"]
     # A sandbox that can edit these settings could name any file as the one to copy in.
     ignored = b"" if reader.in_workspace else ignored
     return UsersGit(git_config.edit(b"", given), ignored)

@@ -1,13 +1,15 @@
-"""Reads git's index: to tell a refresh from a change to what is staged, and to find submodules."""
+"""git's index, read just far enough to tell what is staged."""
 
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
+from blake3 import blake3
+
 _INDEX = re.compile(r"(?:.*/)?\.git/(?:(?:modules|worktrees)/.+/)?index", re.DOTALL)
 _GITLINK = b"\0\0\xe0\0"
-_EXTENDED = 0x4000
+_EXTENDED, _INTENT_TO_ADD = 0x4000, 0x2000
 _NAME_LENGTH = 0xFFF
 _HASH_SIZES = (20, 32)
 _UNREADABLE = (ValueError, IndexError, struct.error)
@@ -18,37 +20,46 @@ def is_index(path: str) -> bool:
     return path.endswith("/index") and _INDEX.fullmatch(path) is not None
 
 
-def same_staging(one: bytes, other: bytes) -> bool:
-    """False too when either cannot be read, since a step too many is harmless."""
-    for hash_size in _HASH_SIZES if one[:12] == other[:12] else ():
+def staging(data: bytes) -> bytes:
+    """A hash that a refresh, as by `git status`, leaves as it is."""
+    for hash_size in _HASH_SIZES:
         with suppress(*_UNREADABLE):
-            # A refresh changes only stat data, so it leaves each entry where it was.
-            end = 12
-            for start, _, end in _entries(one, hash_size):
-                if one[start:end] != other[start:end] and (
-                    one[start + 24 : start + 28] != other[start + 24 : start + 28]
-                    or one[start + 40 : end] != other[start + 40 : end]
-                ):
-                    break
-            else:
-                return _extensions(one, end, hash_size) == _extensions(other, end, hash_size)
-    return False
+            parts, end = [data[:12]], 12
+            for start, _, end in _entries(data, hash_size):
+                parts += data[start + 24 : start + 28], data[start + 40 : end]
+            return blake3(b"".join(parts + _extensions(data, end, hash_size))).digest()
+    return blake3(data).digest()
 
 
-def submodules(indexes: list[bytes]) -> list[bytes]:
-    """The paths that may be submodules, in an index and the files that it is split into."""
+def same_staging(one: bytes, other: bytes) -> bool:
+    return one[:12] == other[:12] and staging(one) == staging(other)
 
-    def paths(*, all: bool) -> list[bytes]:
-        found: list[bytes] = []
-        for data in indexes:
-            for hash_size in _HASH_SIZES:
-                with suppress(*_UNREADABLE):
-                    found += list(_paths(data, hash_size, all))
-        return found
 
-    links = paths(all=False) if any(_GITLINK in data for data in indexes) else []
-    # In a split index, an entry with no name changes the mode of one in the other file.
-    return list(filter(None, paths(all=True))) if b"" in links else links
+def may_name(data: bytes, path: bytes) -> bool:
+    """Far quicker than `staged`. Version 4 does not spell out its paths."""
+    return data[7:8] == b"\4" or path in data
+
+
+def staged(data: bytes) -> dict[bytes, bytes]:
+    """The object for each path. For a path in conflict, it is that of one side."""
+    for hash_size in _HASH_SIZES:
+        with suppress(*_UNREADABLE):
+            flags = 40 + hash_size
+            return {
+                path: data[at + 40 : at + flags]
+                for at, path in _paths(data, hash_size)
+                if not (
+                    data[at + flags] & _EXTENDED >> 8 and data[at + flags + 2] & _INTENT_TO_ADD >> 8
+                )
+            }
+    return {}
+
+
+def submodules(data: bytes) -> list[bytes]:
+    for hash_size in _HASH_SIZES if _GITLINK in data else ():
+        with suppress(*_UNREADABLE):
+            return [p for at, p in _paths(data, hash_size) if data[at + 26] & 0xF0 == _GITLINK[2]]
+    return []
 
 
 def _entries(data: bytes, hash_size: int) -> Iterator[tuple[int, int, int]]:
@@ -80,15 +91,14 @@ def _dropped(data: bytes, at: int) -> tuple[int, int]:
     return number, at + 1
 
 
-def _paths(data: bytes, hash_size: int, all: bool) -> Iterator[bytes]:
-    """Those of the submodules, or of `all` entries."""
+def _paths(data: bytes, hash_size: int) -> Iterator[tuple[int, bytes]]:
+    """Where each entry starts, and its path."""
     path, end, compressed = b"", 12, data[7] == 4
     for start, name, end in _entries(data, hash_size):
         if compressed:
             drop, name = _dropped(data, name)
             path = path[: max(0, len(path) - drop)][:_NAME_LENGTH] + data[name : end - 1]
-        if all or data[start + 26] & 0xF0 == _GITLINK[2]:
-            yield path if compressed else data[name:end].partition(b"\0")[0]
+        yield start, path if compressed else data[name:end].partition(b"\0")[0]
     _extensions(data, end, hash_size)
 
 

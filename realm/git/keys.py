@@ -4,6 +4,7 @@ import os
 import re
 
 from realm.folders import within
+from realm.git import config as git_config
 from realm.git.config import Key, Values
 from realm.policy.rules import Rules
 from realm.workspace.location import trace
@@ -45,6 +46,9 @@ def local_place(key: Key, value: str, work_tree: str) -> str | None:
     """The folder that a remote names, if it is on this machine: a push there runs its hooks."""
     if _shape(key) not in _PLACES or _NETWORK.fullmatch(value):
         return None
+    # A branch names its remote by name, and git takes that for a path only if there is none.
+    if key[0] == "branch" and "/" not in value and not os.path.lexists(f"{work_tree}/{value}"):
+        return None if re.fullmatch(r"\w[\w.-]*", value) else value
     return os.path.join(work_tree, value.removeprefix("file://"))
 
 
@@ -53,9 +57,12 @@ def _is_ordinary(key: Key, value: str, work_tree: str, rules: Rules) -> bool:
         return True
     if not re.fullmatch(r"(?![~-])[^:%\x00-\x1f]+", value.removeprefix("file://")):
         return False
-    # Through these, the host would reach folders that only the sandbox's commands fill.
+    # Through these, the host would reach folders that the sandbox's commands can fill.
     links, real = trace(place)
-    return not any(within(step, top) for step in (*links, real) for top in (rules.state, "/proc"))
+    if real in (work_tree, rules.workspace, f"{rules.workspace}/.git") and not links:
+        return True
+    filled = (rules.state, "/proc", *rules.roots)
+    return not any(within(step, top) for step in (*links, real) for top in filled)
 
 
 def may_carry_back(key: Key, values: list[str], work_tree: str, rules: Rules) -> bool:
@@ -88,6 +95,11 @@ def redactions(values: Values) -> Values:
         elif any(map(_has_login, given)):
             changes[key] = [_PASSWORD.sub("", value) for value in given]
     return changes
+
+
+def without_credentials(data: bytes) -> bytes:
+    values = git_config.parse(data)
+    return b"" if values is None else git_config.edit(data, redactions(values))
 
 
 def with_credentials(changes: Values, values: Values) -> Values:

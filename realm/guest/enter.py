@@ -9,7 +9,6 @@ from __future__ import annotations
 import _signal
 import _socket
 import ctypes
-import errno
 import fcntl
 import os
 import stat
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 NS_GET_USERNS = 0xB701
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 AT_FDCWD = -100
-AT_SYMLINK_NOFOLLOW = 0x100
 AT_EMPTY_PATH = 0x1000
 AT_RECURSIVE = 0x8000
 STATX_MNT_ID = 0x1000
@@ -35,6 +33,7 @@ MOVE_MOUNT_T_EMPTY_PATH = 0x40
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
 MS_REMOUNT, MS_BIND, MS_PRIVATE = 0x20, 0x1000, 0x40000
 MNT_DETACH, UMOUNT_NOFOLLOW = 2, 8
+_SHOWN = ("read", "write")
 # The same on every architecture.
 SYS_OPEN_TREE, SYS_MOVE_MOUNT, SYS_MOUNT_SETATTR = 428, 429, 442
 
@@ -125,28 +124,20 @@ def _remount(target: str, flags: int, options: bytes | None = None) -> None:
 def change(namespace: int, changes: list[tuple[str, str, str]]) -> None:
     # The host's files can be cloned only from a copy of its mounts that this namespace owns.
     call("unshare", CLONE_NEWNS)
-    trees = {source: _clone(AT_FDCWD, source) for kind, _, source in changes if kind == "read"}
+    trees = {source: _clone(AT_FDCWD, source) for kind, _, source in changes if kind in _SHOWN}
     call("setns", namespace, CLONE_NEWNS)
     for kind, target, source in changes:
         if kind == "read":
             _show(_read_only(trees[source]), target)
+        elif kind == "write":
+            _set_flags(trees[source], MS_NOSUID | MS_NODEV, 0, AT_RECURSIVE)
+            _show(trees[source], target)
         elif kind == "link":
             _link(source, target)
         elif kind == "seal":
             _remount(target, MS_BIND | MS_RDONLY)
         elif kind == "size":
             _remount(target, 0, f"size={source}".encode())
-        else:
-            folder, name = _parent(target)
-            _bind_in_place(_open(name, folder), folder, kind)
-
-
-def _bind_in_place(place: int, folder: int, kind: str) -> None:
-    is_mount = _mount_id(place) != _mount_id(folder)
-    if not is_mount or (kind == "protect" and not os.fstatvfs(place).f_flag & os.ST_RDONLY):
-        tree = _clone(place)
-        _attach(_read_only(tree) if kind == "protect" else tree, place)
-        os.close(tree)
 
 
 def _unmount_all(name: str, folder: int) -> None:
@@ -158,60 +149,6 @@ def _unmount_all(name: str, folder: int) -> None:
             return
 
 
-def _cover(kind: str, name: str, folder: int, source: str, own_fds: int) -> None:
-    if kind == "lift":
-        _unmount_all(name, folder)
-        return
-    place = _open(name, folder)
-    try:
-        if kind != "mask":
-            _bind_in_place(place, folder, kind)
-        elif not os.path.samestat(os.fstat(place), mask := os.lstat(source)):
-            # Over any earlier mask, so that the file is never bare.
-            if stat.S_ISLNK(mask.st_mode):
-                _attach(tree := _clone(AT_FDCWD, source, AT_SYMLINK_NOFOLLOW), place)
-                os.close(tree)
-            else:
-                # Much quicker, but it would follow a symlink.
-                os.fchdir(own_fds)
-                call("mount", os.fsencode(source), b"%d" % place, None, MS_BIND, None)
-    finally:
-        os.close(place)
-
-
-def _open_folder(path: str) -> int:
-    folder = _open("/")
-    for name in filter(None, path.split("/")):
-        try:
-            inner = _open(name, folder, os.O_DIRECTORY)
-        finally:
-            os.close(folder)
-        folder = inner
-    return folder
-
-
-def cover(namespace: int, covers: list[tuple[str, str, int, str]]) -> list[str]:
-    # The sandbox's /proc does not know this process.
-    own_fds = os.open("/proc/self/fd", os.O_PATH)
-    call("setns", namespace, CLONE_NEWNS)
-    missed, opened, folder = [], None, _open("/")
-    for kind, path, inode, source in covers:
-        parent, _, name = path.rpartition("/")
-        try:
-            if parent != opened:
-                previous, folder, opened = folder, _open_folder(parent), parent
-                os.close(previous)
-            if os.fstat(folder).st_ino != inode:
-                raise FileNotFoundError
-            _cover(kind, name, folder, source, own_fds)
-        except OSError as error:
-            # EINVAL is a file that has become a folder, or the reverse.
-            if error.errno not in (None, errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
-                raise
-            missed.append(path)
-    return missed
-
-
 def sockets(namespace: int, kinds: list[tuple[int, int, int]]) -> list[int]:
     call("setns", namespace, CLONE_NEWNET)
     return [_socket.socket(*kind).detach() for kind in kinds]
@@ -219,7 +156,6 @@ def sockets(namespace: int, kinds: list[tuple[int, int, int]]) -> list[int]:
 
 _REQUESTS: dict[str, Callable[[int, Any], Any]] = {
     "change": change,
-    "cover": cover,
     "sockets": sockets,
 }
 

@@ -2,7 +2,9 @@
 
 import signal
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
 import trio
 
@@ -25,6 +27,7 @@ class GuestSandbox(Sandbox):
         self._control = AsyncChannel(control)
         self._sending = trio.Lock()
         self._idle: list[AsyncChannel] = []
+        self._reusable: WeakSet[AsyncChannel] = WeakSet()
         self._fate = "its first process exited"
         self._closed = False
 
@@ -77,6 +80,8 @@ class GuestSandbox(Sandbox):
 
     async def _new_worker(self) -> AsyncChannel:
         ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        self._reusable.add(worker := AsyncChannel(ours))
         with theirs:
             try:
                 async with self._sending:
@@ -84,13 +89,22 @@ class GuestSandbox(Sandbox):
             except BaseException:
                 ours.close()
                 raise
-        ours.setblocking(False)
-        return AsyncChannel(ours)
+        return worker
 
-    async def end_largest(self, at_least: int) -> None:
+    async def tell(self, message: object, fds: Sequence[int] = ()) -> None:
+        """Send the guest a message. One that is gone is dealt with by `wait`."""
         with suppress(OSError, trio.ClosedResourceError):
             async with self._sending:
-                await self._control.asend((protocol.CULL, at_least))
+                await self._control.asend(message, fds)
+
+    async def end_largest(self, at_least: int) -> None:
+        await self.tell((protocol.CULL, at_least))
+
+    def retire_workers(self) -> None:
+        """Give later commands to new workers."""
+        self._reusable.clear()
+        while self._idle:
+            self._idle.pop().close()
 
     def not_started(self) -> RealmError:
         # Whatever killed this idle worker most likely killed the others.
@@ -103,7 +117,8 @@ class GuestSandbox(Sandbox):
         )
 
     def release(self, worker: AsyncChannel, reusable: bool) -> None:
-        if reusable and not self._closed and len(self._idle) < _IDLE_WORKERS:
+        has_room = not self._closed and len(self._idle) < _IDLE_WORKERS
+        if reusable and has_room and worker in self._reusable:
             self._idle.append(worker)
         else:
             worker.close()

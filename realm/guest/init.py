@@ -31,6 +31,9 @@ class Init:
         self._closing: list[int] = []
         self._warned: set[int] = set()
         self._kill_at = 0.0
+        # The descriptors whose messages are not whole yet, and the mount points' last names.
+        self._fds: list[int] = []
+        self._mounted: set[bytes] = set()
 
     def serve(self) -> None:
         self._loop.watch(self._control.socket.fileno(), self._on_control)
@@ -45,11 +48,28 @@ class Init:
         except (EOFError, OSError):
             # The daemon is gone. With process 1, Linux ends everything in the sandbox.
             os._exit(0)
+        self._fds += self._control.take_fds()
         while message := self._control.take():
-            if message[0] == protocol.CULL:
+            if message == protocol.WORKER and self._fds:
+                self._fork_worker(self._fds.pop(0))
+            elif message[0] == protocol.INTERCEPT and self._fds:
+                self._intercept(self._fds.pop(0), *message[1:])
+            elif message[0] == protocol.MOUNTED:
+                self._mounted.update(message[1])
+            elif message[0] == protocol.CULL:
                 self._cull(message[1])
-        for fd in self._control.take_fds():
-            self._fork_worker(fd)
+
+    def _intercept(self, daemon: int, bpf: bytes, seccomp_call: int, calls: dict[int, str]) -> None:
+        """From here on, this process would wait for itself if it removed or renamed a folder."""
+        try:
+            from realm.guest import intercept
+
+            listener = intercept.listen(bpf, seccomp_call)
+        except (ImportError, OSError):
+            os.close(daemon)
+            return
+        interceptor = intercept.Interceptor(listener, daemon, calls, self._mounted)
+        self._loop.watch(listener, interceptor.on_call)
 
     def _fork_worker(self, fd: int) -> None:
         try:

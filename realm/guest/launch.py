@@ -17,7 +17,8 @@ GUEST_MOUNT = Mount("read", f"{_LIBRARY_INSIDE}/realm", PACKAGE)
 
 def all_mounts(spec: SandboxSpec, *more: Mount) -> list[Mount]:
     """Everything that a sandbox of `spec` shows, parents first."""
-    own = (Mount("write", HOME, str(spec.home)), Mount("write", *[str(spec.workspace)] * 2))
+    files = Mount("write", str(spec.workspace), str(spec.copy or spec.workspace))
+    own = (Mount("write", HOME, str(spec.home)), files)
     mounts = [*spec.mounts, *spec.needs.mounts, *own, *more]
     return sorted(mounts, key=lambda mount: mount.target.split("/"))
 

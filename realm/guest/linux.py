@@ -11,12 +11,17 @@ PR_SET_NAME = 15
 PR_SET_SECCOMP = 22
 PR_SET_CHILD_SUBREAPER = 36
 SECCOMP_MODE_FILTER = 2
+SECCOMP_SET_MODE_FILTER = 1
+PATH_MAX = 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # For a C library that has no function for these: glibc before 2.36 or 2.27, and musl.
 _NUMBERS = {
     "pidfd_send_signal": 424,
     "pidfd_open": 434,
+    "renameat2": {"x86_64": 316, "aarch64": 276, "ppc64le": 357, "s390x": 347}.get(
+        os.uname().machine, -1
+    ),
     "memfd_create": {"x86_64": 319, "aarch64": 279, "ppc64le": 360, "s390x": 350}.get(
         os.uname().machine, -1
     ),
@@ -41,6 +46,30 @@ class _SockFprog(ctypes.Structure):
 
 def install_filter(bpf: bytes) -> None:
     call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.byref(_SockFprog(len(bpf) // 8, bpf)))
+
+
+def add_filter(seccomp_call: int, bpf: bytes, flags: int) -> int:
+    """Like `install_filter`, with flags. No C library has this call, so it goes by its number."""
+    program = ctypes.byref(_SockFprog(len(bpf) // 8, bpf))
+    return call("syscall", seccomp_call, SECCOMP_SET_MODE_FILTER, flags, program)
+
+
+# Made once, since `read_path` runs for each rename in a sandbox. The last two are struct iovec.
+_path = ctypes.create_string_buffer(PATH_MAX)
+_local = (ctypes.c_size_t * 2)(ctypes.addressof(_path), PATH_MAX)
+_remote = (ctypes.c_size_t * 2)()
+_ONE, _ZERO = ctypes.c_long(1), ctypes.c_long(0)
+
+
+def read_path(pid: int, address: int) -> bytes:
+    """The path at an address of another process. Empty if it cannot be read. Not for threads."""
+    # Most are short, and the next page may not be there.
+    for size in (min(256, PATH_MAX - address % PATH_MAX), PATH_MAX):
+        _remote[0], _remote[1] = address, size
+        count = _libc.process_vm_readv(pid, _local, _ONE, _remote, _ONE, _ZERO)
+        if len(path := _path.value) < count:
+            return path
+    return b""
 
 
 def stat_fields(pid: int | str) -> list[bytes]:

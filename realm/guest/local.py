@@ -11,13 +11,14 @@ from pathlib import Path
 
 import trio
 
-from realm.guest import helper, mounts
+from realm.guest import helper, mounts, protocol, seccomp
 from realm.guest.cgroups import Meter
 from realm.guest.host import GuestSandbox
+from realm.guest.mount_points import MountPoints
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy.inside import SCRATCH, account
-from realm.ports import Cover, SandboxSpec
+from realm.ports import Mount, SandboxSpec
 from realm.syscalls import pidfd_open, pidfd_send_signal
 
 # Root owns these, so even without capabilities it could chmod them, on the host too.
@@ -54,6 +55,8 @@ class LocalSandbox(GuestSandbox):
         self._network: int | None = None
         self._refreshing = trio.Lock()
         self._meter: Meter | None = None
+        self._requests: socket.socket | None = None
+        self._intercepting, self._serving = trio.Event(), trio.Lock()
         # So that it loads while the sandbox does.
         helper.start()
 
@@ -74,6 +77,43 @@ class LocalSandbox(GuestSandbox):
                 if path not in (str(self.spec.workspace), *(m.target for m in self.spec.mounts))
             ]
         await self._change(changes)
+        await self._intercept(self.spec.mounts)
+
+    async def _intercept(self, shown: Sequence[Mount]) -> None:
+        """Let commands remove and rename those of these that are writable, in the workspace."""
+        names = [
+            os.fsencode(os.path.basename(one.target))
+            for one in shown
+            if one.kind == "write" and one.target.startswith(f"{self.spec.workspace}/")
+        ]
+        # Listening slows each rename a little, so a sandbox with no such mount goes without.
+        if not (names and self.spec.copy and (interception := seccomp.interception())):
+            return
+        await self.tell((protocol.MOUNTED, names))
+        if not self._requests:
+            self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self._requests.setblocking(False)
+            with theirs:
+                await self.tell((protocol.INTERCEPT, *interception), [theirs.fileno()])
+            self.retire_workers()
+            self._intercepting.set()
+
+    async def wait(self) -> str:
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(self._serve_requests)
+            fate = await super().wait()
+            tasks.cancel_scope.cancel()
+        return fate
+
+    async def _serve_requests(self) -> None:
+        await self._intercepting.wait()
+        assert self._requests
+        root, spec = f"/proc/{self._pid}/root", self.spec
+        async with self._serving:
+            await MountPoints(root, str(spec.workspace), str(spec.copy)).serve(self._requests)
+            # So that the guest waits for no more answers.
+            with suppress(OSError):
+                self._requests.shutdown(socket.SHUT_RDWR)
 
     async def _change(self, changes: list[mounts.Change]) -> None:
         if changes:
@@ -83,15 +123,9 @@ class LocalSandbox(GuestSandbox):
         async with self._refreshing:
             await self._change(await trio.to_thread.run_sync(mounts.missing, self._pid, spec))
 
-    async def cover(self, covers: list[Cover]) -> list[str]:
-        missed: list[str] = []
-        # Each request stays well within the size of a message.
-        for start in range(0, len(covers), 2000):
-            abbreviate = [
-                (c.kind, c.path, c.folder, c.source) for c in covers[start : start + 2000]
-            ]
-            missed += (await helper.ask("cover", abbreviate, self._namespace))[0]
-        return missed
+    async def mount(self, wanted: Sequence[Mount]) -> None:
+        await self._change([(one.kind, one.target, one.source) for one in wanted])
+        await self._intercept(wanted)
 
     async def sockets(self, kinds: Sequence[tuple[int, int, int]]) -> list[socket.socket]:
         plain = [tuple(map(int, kind)) for kind in kinds]
@@ -112,6 +146,9 @@ class LocalSandbox(GuestSandbox):
 
     async def destroy(self) -> None:
         self.close()
+        if self._requests and self._requests.fileno() >= 0:
+            trio.lowlevel.notify_closing(self._requests)
+            self._requests.close()
         if self._pidfd is not None:
             # The first process is gone only once all others in its namespace are.
             await kill(self._pidfd)

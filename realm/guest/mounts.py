@@ -6,20 +6,14 @@ from pathlib import Path
 
 from realm.ports import Mount, SandboxSpec
 
-#: A kind, a target and a source. Beside the kinds of `Mount` there are `protect` (read-only in
-#: place), `pin` (cannot be renamed), `seal` (a mount made read-only) and `size` (of a tmpfs).
+#: A kind, a target and a source. Beside the kinds of `Mount` there are `seal` (a mount made
+#: read-only) and `size` (of a tmpfs).
 Change = tuple[str, str, str]
 
 
 def protections(workspace: Path, protected: Iterable[str]) -> list[Change]:
-    """Protect each path, and pin its parents: renaming one would let another take its place."""
-    changes: dict[str, Change] = {}
-    for path in sorted(protected):
-        for parent in reversed(Path(path).parents):
-            if workspace in parent.parents:
-                changes.setdefault(str(parent), ("pin", str(parent), ""))
-        changes[path] = ("protect", path, "")
-    return list(changes.values())
+    """For a driver that acts on `SandboxSpec.protected`."""
+    return [("protect", path, "") for path in protected]
 
 
 def _in_force(root: str, mount: Mount) -> bool:
@@ -42,10 +36,8 @@ def _in_force(root: str, mount: Mount) -> bool:
 def missing(pid: int, spec: SandboxSpec) -> list[Change]:
     """What `spec` asks for that the sandbox of process `pid` does not have right now."""
     root = f"/proc/{pid}/root"
-    changes: list[Change] = [
+    return [
         (mount.kind, mount.target, mount.source)
         for mount in spec.mounts
         if mount.kind in ("read", "link") and not _in_force(root, mount)
     ]
-    exposed = [path for path in spec.protected if not _in_force(root, Mount("read", path, path))]
-    return changes + protections(spec.workspace, exposed)

@@ -2,6 +2,10 @@
 
 The daemon's side is `realm.wire` messages. On the control socket, `WORKER` carries a new socket,
 and the guest forks a worker that runs one command at a time for it. `CULL` ends the largest tree.
+`INTERCEPT` carries a socket for requests about mount points, and `MOUNTED` their last names.
+
+Such a request is one packet: a serial byte, a byte of renameat2's flags, and one path to remove or
+two to rename, with a NUL between. The answer is the serial, and 0, an errno or `DECLINED`.
 """
 
 REPORT_SIZE = 2
@@ -18,9 +22,13 @@ RAW = 7
 
 WORKER = "worker"
 CULL = "cull"
+INTERCEPT = "intercept"
+MOUNTED = "mounted"
 SPAWN = "spawn"
 SIGNAL = "signal"
 RESIZE = "resize"
+
+DECLINED = 255
 
 # Seconds between SIGTERM and SIGKILL when a command's tree is ended.
 GRACE = 1.0

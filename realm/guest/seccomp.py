@@ -1,10 +1,11 @@
-"""The system calls that a sandbox may not make, compiled by libseccomp."""
+"""The system calls that a sandbox may not make, and those that its guest hears, as filters."""
 
 import errno
 import platform
 import socket
 import termios
 from functools import cache
+from typing import Any
 
 from realm.ports import Code, RealmError
 from realm.syscalls import memory_file
@@ -25,6 +26,8 @@ _ABSENT = ["clone3", "io_uring_enter", "io_uring_register", "io_uring_setup"]
 _FAMILIES = {socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}
 _CLONE_NEWUSER = 0x10000000
 _LOW_32_BITS = 0xFFFFFFFF
+_INTERCEPTED = ["rmdir", "unlinkat", "rename", "renameat", "renameat2"]
+_AT_REMOVEDIR = 0x200
 
 
 @cache
@@ -66,6 +69,31 @@ def program() -> bytes:
         refuse("socket", seccomp.Arg(0, seccomp.EQ, family), error=errno.EAFNOSUPPORT)
     refuse("socket", seccomp.Arg(0, seccomp.GT, max(_FAMILIES)), error=errno.EAFNOSUPPORT)
 
+    return _compiled(rules)
+
+
+@cache
+def interception() -> tuple[bytes, int, dict[int, str]] | None:
+    """For `intercept`: a filter, the number of seccomp(2), and the filter's calls by number.
+
+    None if libseccomp is older than 2.5, or Linux than 5.0.
+    """
+    import pyseccomp as seccomp
+
+    numbers = {seccomp.resolve_syscall(seccomp.Arch.NATIVE, name): name for name in _INTERCEPTED}
+    # A newer architecture has only the newer calls.
+    calls = {number: name for number, name in numbers.items() if number >= 0}
+    of_a_folder = seccomp.Arg(2, seccomp.MASKED_EQ, _AT_REMOVEDIR, _AT_REMOVEDIR)
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    try:
+        for number, name in calls.items():
+            rules.add_rule(seccomp.NOTIFY, number, *[of_a_folder] * (name == "unlinkat"))
+    except OSError:
+        return None
+    return _compiled(rules), seccomp.resolve_syscall(seccomp.Arch.NATIVE, "seccomp"), calls
+
+
+def _compiled(rules: Any) -> bytes:
     with open(memory_file("seccomp"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)

@@ -13,12 +13,11 @@ from realm.history.entries import (
     Seen,
     is_gits,
 )
+from realm.policy.dependencies import CACHES, MARKERS, NAMES
 from realm.policy.patterns import Patterns
 from realm.settings.model import HistorySettings
 
-_CACHES = frozenset({"node_modules", "__pycache__", ".tox", ".nox"})
-#: A folder that holds one of these is a virtual environment or a cache.
-MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
+_CACHES = NAMES | CACHES
 #: Takes a file's path, inode, size and mtime.
 IsHidden = Callable[[str, int, int, int], bool]
 
@@ -32,7 +31,7 @@ class Coverage:
         self._largest = settings.max_file_mb << 20
 
     def objection(self, path: str, inode: int, size: int, mtime_ns: int) -> int | None:
-        """Why a file is left out, unless it is included."""
+        """Why a file is left out, unless it is included or Realm has written over it."""
         if self._exclude and self._exclude.match(path):
             return EXCLUDED
         if self.is_hidden(path, inode, size, mtime_ns):

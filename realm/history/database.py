@@ -12,10 +12,10 @@ from realm.history import codes, long_path
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "history.db"
 
-_SCHEMA = f"""
+_FORMAT_1 = """
 -- An empty store is not worth waiting for the disk.
 PRAGMA synchronous = OFF;
 PRAGMA page_size = 16384;
@@ -35,23 +35,42 @@ CREATE TABLE checkpoints (
 CREATE TABLE changes (
     checkpoint INTEGER, path BLOB, before BLOB, after BLOB, PRIMARY KEY (checkpoint, path)
 ) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_FORMAT_2 = """
+BEGIN;
+-- Single facts, as JSON.
+CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+-- What a sandbox wrote and the folder has not taken. No entry is a deletion.
+CREATE TABLE held (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB NOT NULL, entry BLOB,
+    in_force INTEGER NOT NULL, details TEXT NOT NULL
+);
+CREATE INDEX held_paths ON held (path);
+PRAGMA user_version = 2;
 COMMIT;
 """
 
 
-def connect(folder: Path) -> sqlite3.Connection:
-    make_private(folder)
-    os.close(os.open(file := folder.resolve() / FILE_NAME, os.O_CREAT | os.O_RDWR, 0o600))
+def open_file(file: Path) -> sqlite3.Connection:
+    """Make a private SQLite file if need be, and open it."""
+    make_private(file.parent)
+    os.close(os.open(file := file.resolve(), os.O_CREAT | os.O_RDWR, 0o600))
     opener = long_path.connect if len(bytes(file)) > long_path.LONG else sqlite3.connect
     db: sqlite3.Connection = opener(file, isolation_level=None, check_same_thread=False)
+    return db
+
+
+def connect(folder: Path) -> sqlite3.Connection:
+    db = open_file(folder / FILE_NAME)
     try:
         (found,) = db.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             reason = f"this workspace's history has format {found}, and this Realm reads {FORMAT}"
             raise RealmError(codes.HISTORY_TOO_NEW, reason, "upgrade Realm")
-        if not found:
-            db.executescript(_SCHEMA)
+        for upgrade in (_FORMAT_1, _FORMAT_2)[found:]:
+            db.executescript(upgrade)
         # A power cut may lose the latest checkpoints, but never damages earlier ones.
         db.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;"
@@ -74,6 +93,10 @@ def check(folder: Path) -> None:
 
 @contextmanager
 def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """One within another is part of it."""
+    if db.in_transaction:
+        yield
+        return
     db.execute("BEGIN")
     with db:
         yield

@@ -36,28 +36,13 @@ def unpack(data: bytes | None) -> Entry | None:
     return Entry(kind, mode, size, data[_ENTRY.size :])
 
 
-def kind_of(entry: Entry | None) -> bytes | None:
+def kind_of(entry: "Entry | Seen | None") -> bytes | None:
     return entry.kind if entry else None
 
 
 class Change(NamedTuple):
     before: Entry | None
     after: Entry | None
-
-
-class Written(NamedTuple):
-    """A file that Realm has just made. While it is like this, it need not be read back."""
-
-    entry: Entry
-    inode: int
-    mtime_ns: int
-
-    def is_still(self, seen: "Seen") -> bool:
-        return (seen.inode, seen.mtime_ns, *seen[:3]) == (
-            self.inode,
-            self.mtime_ns,
-            *self.entry[:3],
-        )
 
 
 class Seen(NamedTuple):
@@ -83,6 +68,10 @@ class Seen(NamedTuple):
     def stamp(self) -> bytes:
         """While this stays the same, so do the contents. It ends with the inode."""
         return _SEEN.pack(*self)
+
+
+def seen_in(stamp: bytes | None) -> Seen | None:
+    return Seen._make(_SEEN.unpack(stamp)) if stamp else None
 
 
 def file_stamp(found: os.stat_result) -> bytes:

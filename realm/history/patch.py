@@ -61,13 +61,15 @@ def with_patches(
     changes: Mapping[str, Change],
     tick: Callable[[], None],
     is_secret: Callable[[str], bool],
+    *,
+    with_git: bool = False,
 ) -> ChangeList:
     found, budget = listing(changes), _MAX_PATCH
     for row in found["paths"]:
         change = changes[row["path"]]
         row["modes"] = [f"{e.mode:o}" if e and e.kind in (FILE, FOLDER) else None for e in change]
         row["patch"] = None
-        if not row["git"] and budget > 0 and not is_secret(row["path"]):
+        if (with_git or not row["git"]) and budget > 0 and not is_secret(row["path"]):
             old, new = (_lines(objects, entry) for entry in change)
             if old is not None and new is not None:
                 tick()

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from realm.history import codes
-from realm.history.coverage import MARKERS, Coverage
+from realm.history.coverage import Coverage
 from realm.history.entries import (
     CACHE,
     FILE,
     FOLDER,
     LEFT_OUT,
     TOO_DEEP,
+    TOO_LARGE,
     UNREADABLE,
     Seen,
     file_stamp,
@@ -23,8 +24,12 @@ from realm.history.entries import (
 )
 from realm.history.store import CheckpointStore
 from realm.kernel.errors import RealmError
-from realm.workspace.tree import Tree, ancestors, is_too_deep, parent_of
+from realm.policy.dependencies import MARKERS
+from realm.workspace.tree import SHARED, Tree, ancestors, is_too_deep, parent_of
 from realm.workspace.watcher import Hints, Listener
+
+# A large file that a command has changed is in the store, and stays until the user changes it.
+_STAYS = (None, TOO_LARGE)
 
 
 @dataclass
@@ -62,7 +67,11 @@ class Planner:
         full = hints.everything or not base
         self._written = set(hints.written)
         if full:
-            self._walk("", Seen(FOLDER, 0), self._store.stamps_beneath(""))
+            known = self._store.stamps_beneath("")
+            for path in self._store.stamps_beneath(SHARED).keys() | known.keys() & {SHARED}:
+                del known[path]
+                self._revisit(path)
+            self._walk("", Seen(FOLDER, 0), known)
         else:
             self._follow(hints.paths | hints.written)
             if self._linked:
@@ -76,11 +85,17 @@ class Planner:
         is_covered = cache(lambda folder: kind_of(self._store.entry(folder)) == FOLDER)
         for path in sorted(hinted):
             above = ancestors(path)
-            if hinted.isdisjoint(above) and (not above or is_covered(above[0])):
+            if path[0] == "/" or (hinted.isdisjoint(above) and (not above or is_covered(above[0]))):
                 self._revisit(path)
 
     def _revisit(self, path: str) -> None:
         entry, stamp = self._store.lookup(path)
+        if path[0] == "/":
+            # Other work trees use the shared git folder too, so only what commands wrote is kept.
+            now = Seen.of(there) if (there := self._tree.lstat(path)) else None
+            if entry and (now and now.stamp()) != stamp:
+                self._paths[path] = now
+            return
         known = self._store.stamps_beneath(path) if kind_of(entry) == FOLDER else {}
         if stamp is not None:
             known[path] = stamp
@@ -92,7 +107,9 @@ class Planner:
         if not found:
             self._paths |= dict.fromkeys(known)
             return
-        seen = self._coverage.judge(path, Seen.of(found))
+        seen = self._coverage.judge(path, plain := Seen.of(found))
+        if seen == Seen(LEFT_OUT, TOO_LARGE) and plain.stamp() == stamp:
+            return
         if stat.S_ISREG(found.st_mode) and found.st_nlink > 1 and path in self._written:
             self._linked.append(Seen.of(found).stamp())
         self._walk(path, seen, known)
@@ -138,7 +155,7 @@ class Planner:
                 if (
                     known.get(child := prefix + name) == file_stamp(found)
                     and child not in self._written
-                    and objection(child, found.st_ino, found.st_size, found.st_mtime_ns) is None
+                    and objection(child, found.st_ino, found.st_size, found.st_mtime_ns) in _STAYS
                 ):
                     unchanged.append(child)
                     size += found.st_size

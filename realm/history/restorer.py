@@ -1,59 +1,33 @@
 """Undo and restore: save the present, check the store, write a journal, and then write files."""
 
-import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from pydantic import TypeAdapter
-
-from realm.history import codes, patch, restore, restore_plan
+from realm.history import codes, journal, patch, restore_plan
 from realm.history.database import transaction
-from realm.history.entries import FOLDER, Change, Entry, Written, kind_of
+from realm.history.entries import FOLDER, LEFT_OUT, Change, Entry, Seen, kind_of, seen_in
+from realm.history.journal import Journal
 from realm.history.objects import Damaged, Reader, digest_of
 from realm.history.recorder import Recorder
 from realm.history.restore_plan import RestorePlan
 from realm.history.store import Cause
-from realm.kernel import atomic, errors, state_files
+from realm.history.writer import Move, Outcome, Writer
+from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.policy.dependencies import CACHES
 from realm.protocol.results import Checkpoint, Restored
 from realm.text import abbreviate
-from realm.workspace.tree import Tree, parent_of
-from realm.workspace.watcher import Hints
+from realm.workspace.tree import parent_of
 
-JOURNAL_FILE = "restoring.json"
-# While files are being written, the moves are kept as the changes of this checkpoint number.
-_JOURNAL = -1
 # So much of what is checked before the writing need not be unpacked again for it.
 _KEPT_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
-class RestoreJournal:
-    """What a later daemon needs, beside the journal, to finish the work."""
-
-    cause: Cause
-    #: The step that this undoes: all of it, or `only` these paths.
-    undoes: int | None = None
-    only: list[str] = field(default_factory=list)
-    temporary: str = field(default_factory=restore.temporary_name)
-
-
-def read_journal(folder: Path) -> RestoreJournal | None:
-    fix = "delete it: an interrupted undo then stays half done, and `realm restore` can finish it"
-    return state_files.load(folder / JOURNAL_FILE, TypeAdapter(RestoreJournal).validate_python, fix)
-
-
 class Restorer:
-    """`present` is the cause to record for whatever changed since the latest checkpoint."""
-
-    def __init__(self, recorder: Recorder, present: Cause) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._store = recorder.store
-        self._present = present
-        self._journal_file = recorder.folder / JOURNAL_FILE
         self._objects = Reader(self._store.db, _KEPT_BYTES)
-        self._written: dict[str, Written] = {}
 
     def undo(
         self,
@@ -64,7 +38,7 @@ class Restorer:
         screen: Callable[[Checkpoint, Iterable[str]], None] = lambda step, paths: None,
     ) -> Restored:
         """`screen` may refuse the step, with the paths that would be written."""
-        self._recorder.capture(self._present)
+        self._recorder.capture(Cause())
         step, plan = self._last_step(only, number)
         plan = self._settled(plan, lambda: restore_plan.back_from(self._store, step, only))
         screen(step, plan.moves)
@@ -76,10 +50,8 @@ class Restorer:
         rest = (
             only and restore_plan.back_from(self._store, step, []).moves.keys() - plan.moves.keys()
         )
-        journal = RestoreJournal(
-            Cause("undo", f"undo {step['id']}"), step["id"], list(only) if rest else []
-        )
-        return {**self._go(plan, journal, dry_run, expect), "step": step}
+        work = Journal(Cause("undo", f"undo {step['id']}"), step["id"], list(only) if rest else [])
+        return {**self.write(plan, work, dry_run, expect), "step": step}
 
     def _last_step(self, only: Sequence[str], number: int | None) -> tuple[Checkpoint, RestorePlan]:
         for step in self._store.steps():
@@ -96,7 +68,7 @@ class Restorer:
     ) -> Restored:
         target = self._store.find(name)
         # A preview has just scanned.
-        self._recorder.capture(self._present, scan=not expect)
+        self._recorder.capture(Cause(), scan=not expect)
 
         def find() -> RestorePlan:
             return restore_plan.to_checkpoint(self._store, target["id"], only)
@@ -105,22 +77,23 @@ class Restorer:
         restore_plan.require_clear(
             plan, f"restore {target['id']}", "move it away, or restore other paths"
         )
-        journal = RestoreJournal(Cause("restore", f"restore {target['id']}"))
-        return {**self._go(plan, journal, dry_run, expect), "checkpoint": target}
+        work = Journal(Cause("restore", f"restore {target['id']}"))
+        return {**self.write(plan, work, dry_run, expect), "checkpoint": target}
 
     def _settled(self, plan: RestorePlan, find: Callable[[], RestorePlan]) -> RestorePlan:
         """Read again every file that would be overwritten: the watcher and stat can both miss."""
         read: set[str] = set()
         while unread := plan.moves.keys() - read:
             read |= unread
-            if self._recorder.capture(self._present, reread=unread):
+            if self._recorder.capture(Cause(), reread=unread):
                 plan = find()
         return plan
 
-    def _go(
-        self, plan: RestorePlan, journal: RestoreJournal, dry_run: bool, expect: str | None
+    def write(
+        self, plan: RestorePlan, work: Journal, dry_run: bool, expect: str | None
     ) -> Restored:
-        fingerprint = digest_of(ascii((journal.cause, sorted(plan.moves.items()))).encode()).hex()
+        """Carry out a plan, whose moves start from what the store has for each path."""
+        fingerprint = digest_of(ascii((work.cause, sorted(plan.moves.items()))).encode()).hex()
         if expect and expect != fingerprint:
             reason = "the files or the history changed since the preview, and nothing was written"
             raise RealmError(errors.LOCK_CONFLICT, reason, "run it again")
@@ -139,16 +112,13 @@ class Restorer:
             return report
         self._verify(plan.moves)
         moves = self._with_locked_parents(plan.moves)
-        atomic.write(self._journal_file, json.dumps(asdict(journal)).encode())
-        self._save_moves(moves)
-        failed = self._apply(moves, journal)
-        full = next((one for one in failed.values() if one.errno in errors.OUT_OF_RESOURCES), None)
-        if full:
-            back = {path: Change(move.after, move.before) for path, move in moves.items()}
-            self._apply(
-                {p: m for p, m in back.items() if p not in failed or _is_dropped(m)}, journal
-            )
-        report["id"], report["failed"] = self._conclude(moves, journal, failed)
+        work.begin(self._store, moves, self._recorder.root, durable=True)
+        outcome = self._apply(moves, work)
+        if full := outcome.out_of_room:
+            back = {path: Change(moves[path].after, moves[path].before) for path in outcome.done}
+            outcome.done |= self._apply(back, work, outcome.done).done
+            moves = back
+        report["id"], report["failed"] = self._conclude(moves, work, outcome)
         if full:
             raise errors.from_os_error(full, "write the files, so this was rolled back")
         return report
@@ -173,64 +143,76 @@ class Restorer:
         locked = {p: Change(e, e) for p, e in parents.items() if e and e.mode & 0o700 != 0o700}
         return moves | locked
 
-    def _save_moves(self, moves: dict[str, Change]) -> None:
-        db = self._store.db
-        # The present must be on the disk itself before anything overwrites it.
-        db.execute("PRAGMA synchronous = FULL")
-        try:
-            with transaction(db):
-                self._store.put_changes(_JOURNAL, moves)
-        finally:
-            db.execute("PRAGMA synchronous = NORMAL")
-
-    def _apply(self, moves: dict[str, Change], journal: RestoreJournal) -> dict[str, OSError]:
+    def _apply(
+        self,
+        changes: dict[str, Change],
+        work: Journal,
+        now: Mapping[str, Seen | None] | None = None,
+    ) -> Outcome:
+        """`now` is how the paths are, if they are not as the store has them."""
         self._recorder.interrupted = True
-        with Tree(self._recorder.workspace) as tree:
-            return restore.apply(tree, self._objects, moves, journal.temporary, self._written)
+        if now is None:
+            now = {p: one and seen_in(one[1]) for p, one in self._store.lookups(changes).items()}
+        moves, mtime = {}, time.time_ns()
+        for path, (before, after) in sorted(changes.items()):
+            if kind_of(after) != LEFT_OUT:
+                new = after and journal.from_store(self._objects, after, mtime)
+                moves[path] = Move(
+                    now[path], new, "purge" if kind_of(before) == LEFT_OUT else "replace"
+                )
+        with self._recorder.tree() as tree:
+            writer = Writer(tree, work.temporary, CACHES.__contains__)
+            return writer.apply(moves, deletions_first=True)
 
     def _conclude(
-        self, paths: Iterable[str], journal: RestoreJournal, failed: dict[str, OSError]
+        self, changes: dict[str, Change], work: Journal, outcome: Outcome
     ) -> tuple[int | None, dict[str, str]]:
         """Gives the checkpoint that this made, and why each path that failed did."""
-        self._recorder.watcher.give(Hints(paths=set(paths)))
-        made = self._recorder.capture(journal.cause, written=self._written)
+        failed = outcome.failed
+        entries = {path: change.after for path, change in changes.items()}
         with transaction(self._store.db):
-            if journal.undoes and not failed and journal.only:
-                self._store.mark_partly_undone(journal.undoes, journal.only)
-            elif journal.undoes and not failed:
-                self._store.mark_undone(journal.undoes)
-            self._store.put_changes(_JOURNAL, {})
+            made = self._recorder.record_written(work.cause, entries, outcome.done)
+            if work.undoes and not failed and work.only:
+                self._store.mark_partly_undone(work.undoes, work.only)
+            elif work.undoes and not failed:
+                self._store.mark_undone(work.undoes)
+            journal.end(self._store)
+        with self._recorder.tree() as tree:
+            self._recorder.watcher.dismiss(outcome.explains(tree))
         self._recorder.interrupted = False
         reasons = {path: str(failed[path].strerror) for path in list(failed)[: patch.MAX_PATHS]}
         return made, reasons
 
     def finish_interrupted(self) -> None:
-        """Finish an undo or restore that a crash stopped, sparing any edit since."""
-        if saved := self._store.changes(_JOURNAL):
-            if not (journal := read_journal(self._recorder.folder)):
-                self._give_up()
-                return
-            with Tree(self._recorder.workspace) as tree:
-                restore.remove_temporaries(tree, saved, journal.temporary)
-            edits = self._recorder.capture(Cause(), scan=True, reread=saved)
-            now = self._store.entries(saved)
-            ours = {path for path, move in saved.items() if _is_on_its_way(now[path], move)}
-            left = {p: Change(now[p], saved[p].after) for p in ours if now[p] != saved[p].after}
-            left = self._with_locked_parents(left)
-            if edits:
-                self._store.withdraw(edits, ours)
-            failed = self._conclude(ours, journal, self._apply(left, journal))[1]
-            but = f", but for {abbreviate(list(failed))}" if failed else ""
-            self._recorder.notices.append(f"finished an interrupted {journal.cause.command}{but}")
+        """Finish the writing that a crash stopped, sparing any edit since."""
+        work, saved = journal.unfinished(self._store, self._recorder.folder, self._recorder.root)
+        if work:
+            with self._recorder.tree() as tree:
+                work.clean_up(tree, saved)
+        if work and saved:
+            self._finish(work, saved)
+        elif saved:
+            self._recorder.notices.append(
+                "an interrupted undo or restore was left half done; see `realm log`"
+            )
+        if work or saved:
+            journal.end(self._store)
         self._recorder.interrupted = False
 
-    def _give_up(self) -> None:
-        self._recorder.capture(Cause(), scan=True)
-        self._store.put_changes(_JOURNAL, {})
-        self._recorder.interrupted = False
-        self._recorder.notices.append(
-            "an interrupted undo or restore was not finished; see `realm log`, and `realm restore`"
-        )
+    def _finish(self, work: Journal, saved: dict[str, Change]) -> None:
+        before = self._store.entries(saved)
+        found = self._recorder.read(saved)
+        now = {path: one and one[0] for path, one in found.items()}
+        ours = {
+            p: m for p, m in saved.items() if before[p] == m.before and _is_on_its_way(now[p], m)
+        }
+        seen = {path: one and seen_in(one[1]) for path, one in found.items()}
+        left = {p: Change(now[p], move.after) for p, move in ours.items() if now[p] != move.after}
+        outcome = self._apply(left, work, seen)
+        outcome.done |= {path: seen[path] for path in ours.keys() - left.keys()}
+        failed = self._conclude(ours, work, outcome)[1]
+        but = f", but for {abbreviate(list(failed))}" if failed else ""
+        self._recorder.notices.append(f"finished writing the changes of: {work.cause.command}{but}")
 
 
 def _is_dropped(move: Change) -> bool:

@@ -69,7 +69,8 @@ def _merge(store: CheckpointStore, gaps: list[int], *, leading: bool) -> None:
 
 def _live_digests(store: CheckpointStore) -> set[bytes]:
     query = (
-        "SELECT entry FROM files UNION SELECT before FROM changes UNION SELECT after FROM changes"
+        "SELECT entry FROM files UNION SELECT before FROM changes UNION SELECT after FROM changes "
+        "UNION SELECT entry FROM held"
     )
     objects, live = Reader(store.db), set()
     for (data,) in store.db.execute(query).fetchall():

@@ -8,26 +8,22 @@ from pathlib import Path
 
 from realm.git import index as git_index
 from realm.history import codes
+from realm.history.coverage import IsHidden
 from realm.history.entries import (
     FILE,
     LEFT_OUT,
     LINK,
     UNREADABLE,
-    Change,
     Entry,
     Seen,
-    Written,
     kind_of,
 )
 from realm.history.objects import CHUNK, Damaged, Reader, Writer
-from realm.history.planner import CapturePlan
-from realm.history.store import Cause, CheckpointStore
+from realm.history.store import CheckpointStore, Found
 from realm.workspace.stamps import TICK_NS
 from realm.workspace.tree import Tree
 
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
-
-Found = tuple[Entry, bytes]
 
 
 class Seal:
@@ -38,6 +34,7 @@ class Seal:
         tree: Tree,
         store: CheckpointStore,
         advance: Callable[[int], None],
+        is_hidden: IsHidden,
         *,
         strict: bool,
         watched: bool,
@@ -45,21 +42,19 @@ class Seal:
         self._tree = tree
         self._store = store
         self._advance = advance
+        self._is_hidden = is_hidden
         self._strict = strict
         self._watched = watched
 
-    def run(
-        self, plan: CapturePlan, cause: Cause, store: Path, written: Mapping[str, Written]
-    ) -> tuple[int | None, dict[str, Change]]:
-        found: dict[str, Found | None] = {}
+    def read(self, paths: Mapping[str, Seen | None], store: Path) -> dict[str, Found]:
+        """Store the contents of these paths."""
+        found: dict[str, Found] = {}
         with Writer(self._store.db, store) as writer:
-            for path, planned in plan.paths.items():
+            for path, planned in paths.items():
                 if planned is None:
                     found[path] = None
                 elif planned.kind not in (FILE, LINK):
                     found[path] = Entry(planned.kind, planned.mode), planned.stamp()
-                elif (ours := written.get(path)) and ours.is_still(planned):
-                    found[path] = ours.entry, planned.stamp()
                 elif read := self._read(writer, path, planned):
                     found[path] = read
                 elif self._strict:
@@ -67,9 +62,9 @@ class Seal:
                 elif kind_of(self._store.entry(path)) not in (FILE, LINK):
                     # It changed again just now, so the next checkpoint looks at it anyway.
                     found[path] = None
-        return self._store.record(cause, found)
+        return found
 
-    def _read(self, writer: Writer, path: str, planned: Seen) -> Found | None:
+    def _read(self, writer: Writer, path: str, planned: Seen) -> Found:
         try:
             if planned.kind == LINK:
                 folder, name = self._tree.at(path)
@@ -86,8 +81,10 @@ class Seal:
             seen = Seen.of(os.fstat(fd))
             if seen.kind != FILE or (self._strict and seen != planned):
                 return None
+            if seen != planned and self._is_hidden(path, seen.inode, seen.size, seen.mtime_ns):
+                return None
             entry = self._refreshed_index(path, fd, seen) or Entry(
-                FILE, seen.mode, *writer.add_file(self._chunks(fd, seen.size))
+                FILE, seen.mode, *writer.add_file(chunks_of(fd, seen.size, self._advance))
             )
             if self._strict and Seen.of(os.fstat(fd)) != planned:
                 return None
@@ -96,21 +93,6 @@ class Seal:
         if not self._watched and time.time_ns() - seen.ctime_ns < TICK_NS:
             seen = seen._replace(ctime_ns=0)
         return entry, seen.stamp()
-
-    def _chunks(self, fd: int, size: int) -> Iterator[bytes]:
-        """No further than `size`, so that a file which keeps growing cannot hold this up."""
-        for offset in range(0, size, CHUNK):
-            wanted = min(CHUNK, size - offset)
-            chunk = os.pread(fd, wanted, offset)
-            while len(chunk) < wanted and (
-                more := os.pread(fd, wanted - len(chunk), offset + len(chunk))
-            ):
-                chunk += more
-            self._advance(len(chunk))
-            if chunk:
-                yield chunk
-            if len(chunk) < wanted:
-                return
 
     def _refreshed_index(self, path: str, fd: int, seen: Seen) -> Entry | None:
         """The stored entry, if this is git's index and it still stages the same."""
@@ -124,3 +106,19 @@ class Seal:
         except Damaged:
             return None
         return None
+
+
+def chunks_of(fd: int, size: int, advance: Callable[[int], None]) -> Iterator[bytes]:
+    """No further than `size`, so that a file which keeps growing cannot hold this up."""
+    for offset in range(0, size, CHUNK):
+        wanted = min(CHUNK, size - offset)
+        chunk = os.pread(fd, wanted, offset)
+        while len(chunk) < wanted and (
+            more := os.pread(fd, wanted - len(chunk), offset + len(chunk))
+        ):
+            chunk += more
+        advance(len(chunk))
+        if chunk:
+            yield chunk
+        if len(chunk) < wanted:
+            return

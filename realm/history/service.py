@@ -1,17 +1,14 @@
-"""Runs a workspace's history beside its commands: who gets the credit, and off the event loop."""
+"""Gives a workspace's history to one caller at a time, off the event loop."""
 
 import logging
 import os
-import shlex
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 import trio
 
-from realm.folders import make_private
 from realm.history import database, retention
 from realm.history.coverage import IsHidden
 from realm.history.recorder import FOLDER, Progress, Recorder
@@ -27,22 +24,9 @@ from realm.workspace.watcher import Watcher
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-#: In a command that takes longer, the user may well have saved a file too.
-LONG_SECONDS = 10
-RUNNING = "running"
-_QUIET_SECONDS = 2
+#: Where version 0.1.0, whose commands wrote the folder itself, named the one that was running.
+FORMAT_1_RUNNING = "running"
 _COLLECT_SECONDS = 600
-_MAX_COMMAND = 2000
-
-
-@dataclass(eq=False)
-class OpenStep:
-    """A command or a write, from just before it starts until its changes are recorded."""
-
-    text: str
-    since: float
-    mixed: bool = False
-    failed: bool = False
 
 
 @asynccontextmanager
@@ -58,7 +42,8 @@ async def open_history(
         yield history
     finally:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(history.disconnect)
+            if history.is_connected:
+                await trio.to_thread.run_sync(history.disconnect)
 
 
 class History:
@@ -72,28 +57,25 @@ class History:
         self._lock = trio.StrictFIFOLock()
         self._recorder: Recorder | None = None
         self._settings = HistorySettings()
-        self._steps: list[OpenStep] = []
-        # A command whose changes could not be recorded, or which a crash cut short.
-        self._owed: str | None = None
-        self._marker: int | None = None
-        self._used = 0.0
+        #: Called in the thread before each use.
+        self.prepare: Callable[[Recorder], object] = lambda recorder: None
+        self._used = False
         self._collected = -float(_COLLECT_SECONDS)
 
     async def use(
         self,
         settings: HistorySettings,
-        work: Callable[[Recorder, Cause], T],
+        work: Callable[[Recorder], T],
         progress: Progress | None = None,
         *,
         captures: bool = True,
     ) -> T:
-        """Call `work` in a thread, with the cause to give whatever has changed by now.
+        """Call `work` in a thread.
 
-        Work that `captures` nothing goes ahead even while an earlier checkpoint cannot be made.
+        Work that `captures` nothing goes ahead even while interrupted writing cannot be finished.
         """
         async with self._lock:
-            self._settings = settings
-            cause = self._cause()
+            self._settings, self._used = settings, True
             token = trio.lowlevel.current_trio_token()
 
             def report(done: int, total: int) -> None:
@@ -107,55 +89,52 @@ class History:
                     recorder = self.connected()
                     recorder.progress = report
                     recorder.use(settings)
+                    self.prepare(recorder)
                     try:
-                        with database.map_errors(self.folder):
-                            self._settle(recorder, cause)
+                        if recorder.interrupted:
+                            with database.map_errors(self.folder):
+                                self._settle(recorder)
                     except RealmError:
                         if captures:
                             raise
-                    return work(recorder, cause)
+                    return work(recorder)
 
             try:
                 return await trio.to_thread.run_sync(blocking)
             except Exception as failure:
                 raise to_realm_error(failure, "use the history", errors.INTERNAL_ERROR) from None
-            finally:
-                self._used = time.monotonic()
-                self._mark()
 
-    def _settle(self, recorder: Recorder, cause: Cause) -> None:
-        if recorder.interrupted:
-            Restorer(recorder, cause).finish_interrupted()
-        if self._owed:
-            recorder.capture(Cause("command", self._owed, mixed=True))
-            self._owed = None
+    def _settle(self, recorder: Recorder) -> None:
+        Restorer(recorder).finish_interrupted()
+        with suppress(FileNotFoundError):
+            marker = self.folder / FORMAT_1_RUNNING
+            if command := marker.read_bytes().partition(b"\0")[0]:
+                recorder.capture(Cause("command", os.fsdecode(command), mixed=True))
+            marker.unlink()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._recorder is not None
 
     def connected(self) -> Recorder:
         """The fix for a damaged store is to delete it, and nothing may go into a deleted file."""
-        if not (self._recorder and self._is_in_place()):
+        if not (self._recorder and self.is_in_place()):
             self.disconnect()
             with database.map_errors(self.folder):
-                make_private(self.folder)
-                self._marker = os.open(self.folder / RUNNING, os.O_RDWR | os.O_CREAT, 0o600)
-                said = os.pread(self._marker, 1 << 16, 0).partition(b"\0")[0]
-                self._owed = os.fsdecode(said) or None
                 self._recorder = Recorder(
                     self._watcher, self._claim.state_folder, self._settings, self._is_hidden
                 )
                 self._inode = os.stat(self._file).st_ino
         return self._recorder
 
-    def _is_in_place(self) -> bool:
+    def is_in_place(self) -> bool:
         try:
             return os.stat(self._file).st_ino == self._inode
         except OSError:
             return False
 
     def disconnect(self) -> None:
-        recorder, marker = self._recorder, self._marker
-        self._recorder = self._marker = None
-        if marker is not None:
-            os.close(marker)
+        recorder, self._recorder = self._recorder, None
         if recorder:
             recorder.close()
 
@@ -163,78 +142,29 @@ class History:
     def busy(self) -> bool:
         return self._lock.locked()
 
-    def _mark(self) -> None:
-        """Leave word of what is running, so that a crash does not turn its work into the user's."""
-        if self._marker is not None:
-            with suppress(OSError):
-                os.pwrite(self._marker, os.fsencode(self._owed or self._credit()) + b"\0", 0)
+    def has_settings(self, settings: HistorySettings) -> bool:
+        """Whether it has been used with these, and has no interrupted writing to finish."""
+        is_same = settings is self._settings or settings == self._settings
+        return bool(is_same and self._used and self._recorder and not self._recorder.interrupted)
 
-    def _credit(self) -> str:
-        return " & ".join(step.text for step in self._steps)[:_MAX_COMMAND]
-
-    def _cause(self) -> Cause:
-        if not self._steps:
-            return Cause()
-        first = self._steps[0]
-        long = time.monotonic() - first.since > LONG_SECONDS
-        return Cause("command", self._credit(), mixed=first.mixed or long)
-
-    def _is_current(self, settings: HistorySettings) -> bool:
+    def has_long_work(self) -> bool:
+        """Whether the first checkpoint or a full scan is due. No command waits for those."""
         recorder = self._recorder
-        return bool(
-            recorder
-            and (settings is self._settings or settings == self._settings)
-            and not (self._lock.locked() or self._owed or recorder.interrupted)
-            and not recorder.watcher.drain()
-            and self._is_in_place()
+        if not (recorder and self._used and self._settings.enabled):
+            return False
+        return recorder.filling or recorder.watcher.hints.everything
+
+    def has_hints(self) -> bool:
+        recorder = self._recorder
+        return (
+            bool(recorder and self._settings.enabled and recorder.watcher.hints)
+            and not self.has_long_work()
         )
 
-    async def catch_up(self, settings: HistorySettings, progress: Progress | None = None) -> bool:
-        """Record what has changed, and say whether there was anything to look at."""
-        if behind := settings.enabled and not self._is_current(settings):
-            await self.use(settings, lambda recorder, cause: recorder.capture(cause), progress)
-        return behind
-
-    @contextmanager
-    def step(self, argv: list[str]) -> Iterator[OpenStep]:
-        """Enter it straight after `catch_up`. What is recorded meanwhile is credited to it."""
-        step = OpenStep(shlex.join(argv)[:_MAX_COMMAND], time.monotonic())
-        self._steps.append(step)
-        if len(self._steps) > 1:
-            for one in self._steps:
-                one.mixed = True
-        self._mark()
-        try:
-            yield step
-        finally:
-            self._steps.remove(step)
-            self._mark()
-
-    async def record(self, settings: HistorySettings, step: OpenStep) -> list[str]:
-        """Record what `step` has changed, come what may. Gives the notices for its caller."""
-        notices = []
-        try:
-            if settings.enabled and not self._is_current(settings):
-                with trio.CancelScope(shield=True):
-                    await self.use(settings, _crediting(step, len(self._steps) > 1))
-        except RealmError as error:
-            self._owed = self._credit()
-            notices.append(f"this command's changes are not saved yet: {error}; {error.fix}")
-        finally:
-            # From here on, only what it left in the background is writing.
-            step.mixed = True
-        return self.take_notices() + notices
-
-    def is_quiet_moment(self) -> bool:
-        """Whether a long command has changed something, and has written nothing for a while."""
-        if not (self._steps and self._recorder and self._recorder.watcher.drain()):
-            return False
-        now, patience = time.monotonic(), self._settings.split_after_seconds
-        if self._watcher.blind:
-            return now - max(self._steps[0].since, self._used) > patience
-        return (
-            now - self._steps[0].since > patience
-            and now - self._watcher.last_change > _QUIET_SECONDS
+    async def do_long_work(self) -> None:
+        """A slice of it."""
+        await self.use(
+            self._settings, lambda one: one.fill() if one.filling else one.capture(Cause())
         )
 
     def take_notices(self) -> list[str]:
@@ -247,19 +177,12 @@ class History:
         # Until its first use, it has not been told the settings.
         if self._used and time.monotonic() - self._collected > _COLLECT_SECONDS:
             self._collected, settings = time.monotonic(), self._settings
+
+            def collect(recorder: Recorder) -> None:
+                has_garbage, recorder.store.has_garbage = recorder.store.has_garbage, False
+                retention.collect(recorder.store, settings, time.time(), always=has_garbage)
+
             try:
-                await self.use(
-                    settings,
-                    lambda one, _: retention.collect(
-                        one.store, settings, time.time(), always=False
-                    ),
-                )
+                await self.use(settings, collect)
             except RealmError as error:
                 log.warning("%s", error)
-
-
-def _crediting(step: OpenStep, shared: bool) -> Callable[[Recorder, Cause], object]:
-    def capture(recorder: Recorder, cause: Cause) -> object:
-        return recorder.capture(replace(cause, command=step.text) if shared else cause)
-
-    return capture

@@ -5,9 +5,9 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from realm.history import codes
 from realm.history.database import transaction
@@ -24,9 +24,13 @@ from realm.history.entries import (
 )
 from realm.kernel.errors import RealmError
 from realm.protocol.results import Checkpoint
+from realm.workspace.tree import ancestors
 
 #: `undo` takes back a `command` or a `restore`. A `gap` is what is left of evicted checkpoints.
 Kind = Literal["start", "edits", "command", "undo", "restore", "gap"]
+
+#: A path's entry and its stamp, or None if it is gone.
+Found = tuple[Entry, bytes] | None
 
 _BATCH = 500
 _NOT_COVERED, _NO_FILE = {None, LEFT_OUT}, {None, FOLDER}
@@ -39,11 +43,13 @@ class Cause:
 
     kind: Kind = "edits"
     command: str | None = None
-    #: Whether someone else may have written too.
+    #: Whether another command may have written too.
     mixed: bool = False
     label: str | None = None
     #: Made even if nothing changed.
     asked_for: bool = False
+    #: An earlier checkpoint of the same command, which this one joins if it can.
+    extends: int | None = None
 
 
 def verb(change: Change) -> str:
@@ -59,9 +65,16 @@ def counts(changes: Mapping[str, Change]) -> dict[str, int]:
     return {name: found[name] for name in ("added", "changed", "deleted", "git")}
 
 
-def _beneath(path: str) -> tuple[bytes, bytes]:
+def beneath(path: str) -> tuple[bytes, bytes]:
     # "0" is the character after "/". No name sorts above 256 bytes of 0xff.
     return (os.fsencode(f"{path}/"), os.fsencode(f"{path}0")) if path else (b"", b"\xff" * 256)
+
+
+def rows_at(db: sqlite3.Connection, select: str, paths: Iterable[str]) -> Iterator[Any]:
+    names = [path.encode(errors="surrogateescape") for path in paths]
+    for start in range(0, len(names), _BATCH):
+        batch = names[start : start + _BATCH]
+        yield from db.execute(f"{select} WHERE path IN ({','.join('?' * len(batch))})", batch)
 
 
 def is_loss(path: str, change: Change) -> bool:
@@ -79,6 +92,8 @@ def _pack(entry: Entry | None) -> bytes | None:
 class CheckpointStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
+        #: Whether a checkpoint has been extended, which leaves contents that nothing refers to.
+        self.has_garbage = False
 
     def latest(self) -> int:
         return int(self.db.execute("SELECT coalesce(max(id), 0) FROM checkpoints").fetchone()[0])
@@ -92,20 +107,27 @@ class CheckpointStore:
     def entry(self, path: str) -> Entry | None:
         return self.lookup(path)[0]
 
-    def entries(self, paths: Iterable[str]) -> dict[str, Entry | None]:
-        """`entry` for each, in far fewer queries."""
-        found: dict[str, Entry | None] = dict.fromkeys(paths)
-        names = [path.encode(errors="surrogateescape") for path in found]
-        for start in range(0, len(names), _BATCH):
-            batch = names[start : start + _BATCH]
-            query = f"SELECT path, entry FROM files WHERE path IN ({','.join('?' * len(batch))})"
-            for name, entry in self.db.execute(query, batch):
-                found[name.decode(errors="surrogateescape")] = unpack(entry)
+    def lookups(self, paths: Iterable[str]) -> dict[str, Found]:
+        """`lookup` for each, in far fewer queries."""
+        found: dict[str, Found] = dict.fromkeys(paths)
+        for name, data, stamp in rows_at(self.db, "SELECT path, entry, stamp FROM files", found):
+            if entry := unpack(data):
+                found[name.decode(errors="surrogateescape")] = entry, stamp
         return found
+
+    def entries(self, paths: Iterable[str]) -> dict[str, Entry | None]:
+        return {path: found and found[0] for path, found in self.lookups(paths).items()}
+
+    def note(self, key: str) -> Any:
+        row = self.db.execute("SELECT value FROM notes WHERE key = ?", (key,)).fetchone()
+        return row and json.loads(row[0])
+
+    def set_note(self, key: str, value: object) -> None:
+        self.db.execute("REPLACE INTO notes VALUES (?, ?)", (key, json.dumps(value)))
 
     def stamps_beneath(self, path: str) -> dict[str, bytes]:
         rows = self.db.execute(
-            "SELECT path, stamp FROM files WHERE path > ? AND path < ?", _beneath(path)
+            "SELECT path, stamp FROM files WHERE path > ? AND path < ?", beneath(path)
         )
         return {name.decode(errors="surrogateescape"): stamp for name, stamp in rows}
 
@@ -120,18 +142,8 @@ class CheckpointStore:
         entries = ((os.fsdecode(path), unpack(data)) for path, data in rows)
         return {path: REASONS[entry.mode] for path, entry in entries if entry}
 
-    def record(
-        self, cause: Cause, found: Mapping[str, tuple[Entry, bytes] | None]
-    ) -> tuple[int | None, dict[str, Change]]:
-        """Take in what was `found`: an entry and a stamp, or None if gone. All or nothing."""
-        first = not self.latest()
-        changes, before = {}, {} if first else self.entries(found)
-        for path, now in found.items():
-            change = Change(before.get(path), now[0] if now else None)
-            if change.before != change.after:
-                changes[path] = change
-        covered = {path: change for path, change in changes.items() if _matters(path, change)}
-        made = None
+    def put(self, found: Mapping[str, Found]) -> None:
+        """Take these in as how things have been all along, with no checkpoint."""
         with transaction(self.db):
             gone = ((os.fsencode(path),) for path, now in found.items() if not now)
             self.db.executemany("DELETE FROM files WHERE path = ?", gone)
@@ -139,17 +151,82 @@ class CheckpointStore:
                 (os.fsencode(p), now[0].pack(), now[1]) for p, now in found.items() if now
             )
             self.db.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows)
-            if covered or first or cause.asked_for:
-                kind = "start" if first else cause.kind if covered else "edits"
+
+    def record(
+        self, cause: Cause, found: Mapping[str, Found]
+    ) -> tuple[int | None, dict[str, Change]]:
+        """Make a checkpoint of what was `found`. All or nothing."""
+        latest = self.latest()
+        changes, before = {}, self.entries(found) if latest else {}
+        for path, now in found.items():
+            change = Change(before.get(path), now[0] if now else None)
+            if change.before != change.after:
+                changes[path] = change
+        covered = {path: change for path, change in changes.items() if _matters(path, change)}
+        made = None
+        with transaction(self.db):
+            self.put(found)
+            if covered and cause.extends and self._can_extend(cause.extends, latest):
+                made = self._extend(cause.extends, latest, cause, covered)
+            elif covered or not latest or cause.asked_for:
+                kind = "start" if not latest else cause.kind if covered else "edits"
                 made = self._add(kind, cause, counts(covered))
                 # Nothing comes before the first, so its changes would never be reversed.
-                self.put_changes(made, {} if first else covered)
+                self.put_changes(made, covered if latest else {})
         return made, changes
+
+    def _can_extend(self, earlier: int, latest: int) -> bool:
+        """It has to move past the user's edits since, so those must be to other paths."""
+        since = list(self.checkpoints("id >= ?", earlier))
+        if not since or since[-1]["id"] != earlier or any(one.get("asked_for") for one in since):
+            return False
+        first = since.pop()
+        if (
+            first["undone"]
+            or "undone_paths" in first
+            or any(one["kind"] != "edits" for one in since)
+        ):
+            return False
+        if not since:
+            return True
+        own, edited = self.changes(earlier).keys(), self.changes(earlier + 1, latest).keys()
+        return all(
+            one.isdisjoint(up for path in other for up in (path, *ancestors(path)))
+            for one, other in ((own, edited), (edited, own))
+        )
+
+    def _extend(
+        self, earlier: int, latest: int, cause: Cause, covered: dict[str, Change]
+    ) -> int | None:
+        known, self.has_garbage = self.changes(earlier), True
+        net = known | {
+            p: Change(known[p].before, new.after) if p in known else new
+            for p, new in covered.items()
+        }
+        net = {path: change for path, change in net.items() if change.before != change.after}
+        if earlier != latest or not net:
+            self.db.execute("DELETE FROM checkpoints WHERE id = ?", (earlier,))
+            self.put_changes(earlier, {})
+            if net:
+                self.put_changes(made := self._add(cause.kind, cause, counts(net)), net)
+            return made if net else None
+        for path in covered:
+            key = earlier, os.fsencode(path)
+            self.db.execute("DELETE FROM changes WHERE checkpoint = ? AND path = ?", key)
+            if path in net:
+                self.db.execute(
+                    "INSERT INTO changes VALUES (?, ?, ?, ?)", (*key, *map(_pack, net[path]))
+                )
+        self.amend(earlier, "counts", counts(net))
+        if cause.mixed:
+            self.amend(earlier, "mixed", True)
+        return earlier
 
     def _add(self, kind: Kind, cause: Cause, numbers: dict[str, int]) -> int:
         step = kind not in ("start", "edits")
         details = {"command": cause.command if step else None, "mixed": cause.mixed and step}
         query = "INSERT INTO checkpoints (at, kind, details) VALUES (?, ?, ?)"
+        details |= {"asked_for": True} if cause.asked_for else {}
         text = json.dumps(details | {"label": cause.label, "counts": numbers})
         return int(self.db.execute(query, (time.time(), kind, text)).lastrowid or 0)
 
@@ -190,28 +267,14 @@ class CheckpointStore:
                 return found
         raise RealmError(codes.CHECKPOINT_NOT_FOUND, f"there is no checkpoint {name!r}", _NO_SUCH)
 
-    def withdraw(self, checkpoint: int, paths: Collection[str]) -> None:
-        """Take these paths out of the latest checkpoint, so that the next one gets the credit."""
-        changes = self.changes(checkpoint)
-        kept = {path: change for path, change in changes.items() if path not in paths}
-        with transaction(self.db):
-            for path in changes.keys() - kept.keys():
-                self.db.execute("DELETE FROM files WHERE path = ?", (name := os.fsencode(path),))
-                if before := changes[path].before:
-                    self.db.execute("INSERT INTO files VALUES (?, ?, x'')", (name, before.pack()))
-            self.put_changes(checkpoint, kept)
-            self._amend(checkpoint, "counts", counts(kept))
-            if not kept:
-                self.db.execute("DELETE FROM checkpoints WHERE id = ?", (checkpoint,))
-
-    def _amend(self, checkpoint: int, key: str, value: object) -> None:
+    def amend(self, checkpoint: int, key: str, value: object) -> None:
         query = "SELECT details FROM checkpoints WHERE id = ?"
         details = json.loads(self.db.execute(query, (checkpoint,)).fetchone()[0]) | {key: value}
         query = "UPDATE checkpoints SET details = ? WHERE id = ?"
         self.db.execute(query, (json.dumps(details), checkpoint))
 
     def mark_partly_undone(self, step: int, paths: list[str]) -> None:
-        self._amend(step, "undone_paths", [*self.find(step).get("undone_paths", ()), *paths])
+        self.amend(step, "undone_paths", [*self.find(step).get("undone_paths", ()), *paths])
 
     def mark_undone(self, step: int) -> None:
         self.db.execute("UPDATE checkpoints SET undone = 1 WHERE id = ?", (step,))

@@ -1,9 +1,9 @@
 """One start's sandbox, runtime and bridge: bringing them up, and taking them down again."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import trio
 
@@ -14,7 +14,7 @@ from realm.kernel.health import Health
 from realm.kernel.reaper import sweep
 from realm.kernel.store import Record, Store, Target
 from realm.kernel.supervisor import supervise
-from realm.ports import Bridge, Capability, Runtime, Sandbox, SandboxDriver, SandboxSpec
+from realm.ports import Bridge, Mount, Runtime, Sandbox, SandboxDriver, SandboxSpec
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,6 @@ class SessionPlan:
     spec: SandboxSpec
     runtime: Runtime | None = None
     bridge: Bridge | None = None
-    # Each protection that the workspace needs, and what lies open without it.
-    needs: Mapping[Capability, str] = field(default_factory=dict)
     # Those of `spec.limits` that the user set.
     required_limits: frozenset[str] = frozenset()
     startup_timeout: float = 30
@@ -38,15 +36,13 @@ class SessionPlan:
     attach: Callable[[Sandbox, trio.Nursery], AbstractAsyncContextManager[object]] | None = None
 
 
-def require(driver: SandboxDriver, name: str, needs: Mapping[Capability, str]) -> None:
-    """Refuse a driver that cannot give a protection which the workspace needs."""
-    for capability, exposed in needs.items():
-        if capability not in driver.capabilities:
-            raise RealmError(
-                errors.CAPABILITY_MISSING,
-                f"the {name} driver lacks {capability}, so {exposed}",
-                f'choose another driver, or accept that with accept_missing = ["{capability}"]',
-            )
+def for_driver(driver: SandboxDriver, spec: SandboxSpec) -> SandboxSpec:
+    """A driver without `shows-copy` gets the copy as its workspace, and at the user's path too."""
+    if not spec.copy or "shows-copy" in driver.capabilities:
+        return spec
+    mounts = (*spec.mounts, Mount("write", str(spec.workspace), str(spec.copy)))
+    ordered = sorted(mounts, key=lambda mount: mount.target.split("/"))
+    return replace(spec, workspace=spec.copy, copy=None, mounts=tuple(ordered))
 
 
 class Stack:
@@ -64,7 +60,6 @@ class Stack:
 
     async def bring_up(self, tasks: trio.Nursery) -> None:
         plan = self.plan
-        require(plan.driver, plan.target.driver, plan.needs)
         with trio.move_on_after(plan.startup_timeout) as budget:
             await self._create()
             await tasks.start(self._attend, tasks)
@@ -95,7 +90,7 @@ class Stack:
         )
         self._recorded = True
         written = await trio.to_thread.run_sync(self._store.write, record, None)
-        self.sandbox = await plan.driver.create(self.session, spec)
+        self.sandbox = await plan.driver.create(self.session, for_driver(plan.driver, spec))
         record = record.model_copy(update={"sandbox": self.sandbox.id})
         await trio.to_thread.run_sync(self._store.write, record, written)
         if lacking := sorted(plan.required_limits - self.sandbox.limits.keys()):

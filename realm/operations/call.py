@@ -10,14 +10,14 @@ from realm.daemon.activity import Activity
 from realm.daemon.client import Client
 from realm.daemon.state import Daemon
 from realm.daemon.workspace import Workspace
-from realm.guard.keeper import Keeper
-from realm.history.service import OpenStep
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.ports import Bridge, Command, Process
 from realm.protocol.async_wire import AsyncChannel
 from realm.protocol.messages import CommandEvent, Interim
 from realm.sandbox.resolution import ResolvedPolicy
+from realm.sync.copy import Copy
+from realm.sync.service import OpenStep
 from realm.wire import pack
 
 
@@ -44,10 +44,11 @@ class Call:
         assert self.borrowed
         return self.borrowed
 
-    @property
-    def keeper(self) -> Keeper:
-        """Up to date for an operation that needs `files`."""
-        return self.workspace.warden.keeper
+    async def copy(self) -> Copy:
+        """The sandbox's copy, up to date. It is made if there is none yet."""
+        await self.workspace.sync.before(self.policy, self.progress)
+        assert self.workspace.sync.copy
+        return self.workspace.sync.copy
 
     def step(self, argv: list[str]) -> AbstractAsyncContextManager[OpenStep]:
         return self.workspace.step(self.policy, argv, self.progress, self.notices.append)

@@ -12,7 +12,6 @@ from pydantic import AfterValidator, Field
 
 from realm.daemon.jobs import Job, JobOutput
 from realm.folders import within
-from realm.history.service import OpenStep
 from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import to_realm_error
@@ -24,6 +23,7 @@ from realm.ports import Command, Exit, Model, Terminal, operation
 from realm.protocol import results
 from realm.sandbox import shell
 from realm.settings.model import Seconds
+from realm.sync.service import OpenStep
 
 _ATTEMPTS = 3
 _PATIENCE_SECONDS = 2
@@ -81,7 +81,11 @@ def _command(
                 f"the folder {params.cwd} is outside the workspace {workspace}",
                 "choose a folder in the workspace",
             )
-        if not os.path.isdir(cwd):
+        copy = call.workspace.sync.copy
+        if not (
+            os.path.isdir(cwd)
+            or (copy and os.path.isdir(f"{copy.place.files}{cwd[len(workspace) :]}"))
+        ):
             raise RealmError(
                 errors.SCHEMA_INVALID, f"there is no folder {cwd}", "make it, or choose another"
             )
@@ -108,7 +112,6 @@ async def _attempt(call: Call, job: Job, command: Command) -> Exit:
         # Long enough for the kernel to see it, if the whole sandbox died.
         await trio.sleep(0.02)
         await call.workspace.admit(call.client, call.policy, "command", call.progress)
-        await call.workspace.guard(call.policy)
     raise AssertionError
 
 
@@ -153,14 +156,16 @@ def _hit_a_limit(call: Call, job: Job) -> bool:
 
 @asynccontextmanager
 async def _open_job(
-    call: Call, params: DetachParams, tag: str = ""
+    call: Call, params: DetachParams, tag: str = "", *, attached: bool = True
 ) -> AsyncIterator[tuple[Job, OpenStep]]:
     """A job and its step. Leaving ends what is left of the command, and records its changes."""
     workspace, argv = call.workspace, ["sh", "-c", *params.argv] if params.shell else params.argv
     private = call.private_values(params.env)
     job = workspace.jobs.add(argv, tag)
     try:
-        async with workspace.step(call.policy, argv, call.progress, job.tell, private) as step:
+        async with workspace.step(
+            call.policy, argv, call.progress, job.tell, private, attached=attached
+        ) as step:
             workspace.network.forget_denials()
             try:
                 yield job, step
@@ -221,7 +226,8 @@ async def run(call: Call, params: RunParams) -> results.Ran:
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
             step.failed = job.exit_code != 0
-            await call.workspace.record(call.policy, step, job.tell)
+            await call.workspace.send_out(call.policy, step, lingers=True)
+            step.attached, step.checkpoint = False, None
             _tell_of_limits(call, job)
             # The client hands over its ends of the pipes, or the job would die of SIGPIPE.
             with job.interruptible():
@@ -245,9 +251,7 @@ async def detach(call: Call, params: DetachParams) -> results.JobInfo:
         held.callback(close_all, reader)
         held.callback(close_all, writer)
         command = _command(call, params, {"stdout": writer[0], "stderr": writer[0]})
-        job, step = await held.enter_async_context(_open_job(call, params))
-        # Its caller goes on working.
-        step.mixed = True
+        job, _ = await held.enter_async_context(_open_job(call, params, attached=False))
 
         async def work() -> None:
             lingering = await _execute(call, job, command, params.timeout)

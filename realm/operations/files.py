@@ -3,14 +3,13 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
+from functools import partial
+from typing import Annotated, TypeVar
 
 import trio
 from pydantic import Field
 
-from realm.guard import access
-from realm.guard.keeper import Keeper
-from realm.guard.mirrors import without_credentials
+from realm.git.keys import without_credentials
 from realm.kernel import errors
 from realm.kernel.atomic import digest
 from realm.kernel.errors import Code, RealmError
@@ -18,6 +17,7 @@ from realm.operations.call import Call
 from realm.operations.parameters import PathParams
 from realm.ports import operation
 from realm.protocol import results
+from realm.sync import access, notices
 from realm.wire import MAX_FILE
 from realm.workspace import files
 from realm.workspace.tree import Tree
@@ -26,6 +26,8 @@ EDIT_MISMATCH = Code("EDIT_MISMATCH")
 MAX_ENTRIES = 10_000
 # Up to here, reading takes less time than handing over to a thread.
 _SMALL = 1 << 18
+T = TypeVar("T")
+IsHidden = Callable[[str], bool]
 Position = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
@@ -57,64 +59,65 @@ def _too_large(path: str, fix: str) -> RealmError:
     return RealmError(errors.LIMIT_EXCEEDED, f"{path} is over {MAX_FILE >> 20} MB", fix)
 
 
+async def _look(
+    call: Call, given: str, work: Callable[[Tree, str, IsHidden], T], *, quick: bool
+) -> T:
+    """Call `work` on a path as commands see it: with `quick` on the event loop, if it is small."""
+    copy = call.workspace.sync.copy or await call.copy()
+    with (
+        files.map_errors(given),
+        access.as_commands_see_it(copy, call.workspace.path, given) as (tree, path),
+    ):
+        found = tree.lstat(path) if quick and path else None
+        run = partial(work, tree, path, partial(access.is_hidden, copy))
+        return run() if found and found.st_size <= _SMALL else await trio.to_thread.run_sync(run)
+
+
 @operation(mutation=None, needs="files")
 async def read(call: Call, params: ReadParams) -> results.FileData:
-    keeper, root = call.keeper, call.workspace.path
-    with files.map_errors(params.path), Tree(root) as tree:
-        path = files.resolve(tree, root, params.path)
+    def take(tree: Tree, path: str, is_hidden: IsHidden) -> results.FileData:
         with files.opened(tree, path) as (fd, found):
-            access.require_readable(keeper, path, found)
-            if params.length is None and found.st_size - params.offset > MAX_FILE:
+            if is_hidden(path):
+                raise notices.hidden(path)
+            start, size, is_config = params.offset, found.st_size, access.is_git_config(path)
+            if params.length is None and size - start > MAX_FILE:
                 raise _too_large(path, "read it in parts, with an offset and a length")
-            is_config = access.is_git_config(keeper, path)
-
-            def take() -> results.FileData:
-                start, size = params.offset, found.st_size
-                end = start + (MAX_FILE if params.length is None else params.length)
-                if size > MAX_FILE and not is_config:
-                    return {
-                        "path": path,
-                        "data": os.pread(fd, end - start, start),
-                        "size": size,
-                        "hash": None,
-                    }
-                whole = os.pread(fd, min(size, MAX_FILE), 0)
-                whole = without_credentials(whole) if is_config else whole
+            end = start + (MAX_FILE if params.length is None else params.length)
+            if size > MAX_FILE and not is_config:
                 return {
                     "path": path,
-                    "data": whole[start:end],
-                    "size": len(whole),
-                    "hash": digest(whole),
+                    "data": os.pread(fd, end - start, start),
+                    "size": size,
+                    "hash": None,
                 }
+            whole = os.pread(fd, min(size, MAX_FILE), 0)
+        whole = without_credentials(whole) if is_config else whole
+        return {"path": path, "data": whole[start:end], "size": len(whole), "hash": digest(whole)}
 
-            return take() if found.st_size <= _SMALL else await trio.to_thread.run_sync(take)
+    return await _look(call, params.path, take, quick=True)
 
 
 @operation(mutation=None, needs="files")
 async def ls(call: Call, params: LsParams) -> results.Listing:
-    keeper, root = call.keeper, call.workspace.path
+    def listing(tree: Tree, path: str, is_hidden: IsHidden) -> results.Listing:
+        try:
+            paths = [os.path.join(path, name) for name in sorted(os.listdir(tree.folder(path)))]
+        except NotADirectoryError:
+            paths = [path]
+        page, entries = paths[params.offset :][:MAX_ENTRIES], []
+        for one in page:
+            with suppress(PermissionError):
+                if found := tree.lstat(one):
+                    entries.append(_entry(one, found, is_hidden))
+        more = max(0, len(paths) - params.offset - len(page))
+        return {"path": path, "entries": entries, "more": more}
 
-    def listing() -> results.Listing:
-        with files.map_errors(params.path), Tree(root) as tree:
-            path = files.resolve(tree, root, params.path)
-            try:
-                paths = [os.path.join(path, name) for name in sorted(os.listdir(tree.folder(path)))]
-            except NotADirectoryError:
-                paths = [path]
-            page, entries = paths[params.offset :][:MAX_ENTRIES], []
-            for one in page:
-                with suppress(PermissionError):
-                    if found := tree.lstat(one):
-                        entries.append(_entry(keeper, one, found))
-            more = max(0, len(paths) - params.offset - len(page))
-            return {"path": path, "entries": entries, "more": more}
-
-    return await trio.to_thread.run_sync(listing)
+    return await _look(call, params.path, listing, quick=False)
 
 
-def _entry(keeper: Keeper, path: str, found: os.stat_result) -> results.FileEntry:
+def _entry(path: str, found: os.stat_result, is_hidden: IsHidden) -> results.FileEntry:
     kind = files.kind_of(found)
-    hidden = kind == "file" and access.is_hidden(keeper, path, found)
+    hidden = kind == "file" and is_hidden(path)
     return {
         "name": path.rpartition("/")[2],
         "kind": kind,
@@ -129,21 +132,25 @@ async def _change(
 ) -> results.FileWritten:
     """`make` gives the new contents. It gets a function that reads the old."""
     workspace, root, umask = call.workspace, call.workspace.path, call.client.umask
-    keeper = call.keeper
-    with files.map_errors(params.path), Tree(root) as tree:
-        path = files.resolve(tree, root, params.path)
+    copy = await call.copy()
+    with (
+        files.map_errors(params.path),
+        access.as_commands_see_it(copy, root, params.path) as (_, path),
+    ):
+        access.require_writable(copy, path)
 
     def write() -> bytes:
-        with files.map_errors(params.path), Tree(root) as tree:
+        with (
+            files.map_errors(params.path),
+            access.as_commands_see_it(copy, root, path) as (tree, _),
+        ):
             old = tree.lstat(path) if path else os.stat(root)
             if old:
                 files.require_file(path, old)
-                access.require_readable(keeper, path, old)
-            access.require_writable(keeper, tree, path)
+            access.require_writable(copy, path)
 
             def contents() -> bytes:
                 with files.opened(tree, path) as (fd, found):
-                    access.require_readable(keeper, path, found)
                     if found.st_size > MAX_FILE:
                         raise _too_large(path, "change it with a command")
                     return os.pread(fd, found.st_size, 0)
@@ -152,14 +159,14 @@ async def _change(
                 reason = f"{path} is not as the writer last saw it, so nothing was written"
                 raise RealmError(errors.LOCK_CONFLICT, reason, "read it again, and try again")
             data = make(contents)
-            access.admit_contents(keeper, path, data, exists=old is not None)
             if not old:
                 files.make_parents(tree, path, umask)
-                access.require_writable(keeper, tree, path)
-            files.replace(tree, path, data, old, umask)
+            # What goes out from the copy is synced to disk on its way.
+            files.replace(tree, path, data, old, umask, durable=bool(copy.mounts.holder_of(path)))
             return data
 
-    async with workspace.file_lock(path), call.step([verb, path]):
+    async with workspace.file_lock(path), call.step([verb, path]) as step:
+        step.durable = True
         data = await trio.to_thread.run_sync(write)
     return {"path": path, "size": len(data), "hash": digest(data), "notices": []}
 

@@ -139,12 +139,38 @@ async def expose(call: Call, params: ExposeParams) -> results.Exposed:
     workspace, paths = call.workspace, params.within(call.workspace.path)
     entries = [_pattern(path, workspace.path) for path in paths]
     editing.amend(call.client.folders, workspace.path, "files", ["expose"], entries, params.remove)
-    keeper = await workspace.guard(await workspace.policy_for(call.client))
+    await workspace.sync.settle(policy := await workspace.policy_for(call.client), call.progress)
     named = [path for path in paths if not glob.has_magic(path) and not params.remove]
     notices = [
         f"there is no {path} yet"
         for path in named
         if not os.path.lexists(f"{workspace.path}/{path}")
     ]
-    listed = list(keeper.rules.expose)
+    listed = list(policy.rules.expose)
     return {"paths": paths, "exposed": not params.remove, "expose": listed, "notices": notices}
+
+
+@operation(mutation=None)
+async def share(call: Call, params: ExposeParams) -> results.Shared:
+    workspace, paths = call.workspace, params.within(call.workspace.path)
+    amend = partial(editing.amend, call.client.folders, workspace.path, "files", ["shared"])
+    for path in () if params.remove else paths:
+        if not path or not os.path.lexists(f"{workspace.path}/{path}"):
+            reason = (
+                f"there is no {path} to share" if path else "that would share the whole workspace"
+            )
+            raise RealmError(errors.SCHEMA_INVALID, reason, "name a file or a folder that is in it")
+    added = amend(paths, params.remove)
+    try:
+        policy = await workspace.policy_for(call.client)
+        await (workspace.sync.settle if params.remove else workspace.sync.before)(
+            policy, call.progress
+        )
+    except RealmError as error:
+        if params.remove:
+            raise
+        amend(added, True)
+        raise RealmError(
+            error.code, error.reason, error.fix.partition(", or stop sharing")[0]
+        ) from None
+    return {"paths": paths, "shared": list(map(policy.rules.relative, policy.rules.shared))}

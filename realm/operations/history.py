@@ -3,13 +3,11 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, TypeVar
 
+import trio
 from pydantic import Field
 
-from realm.guard import access
 from realm.history import codes, database, patch, retention
 from realm.history.entries import FILE, LINK
 from realm.history.objects import Reader
@@ -24,6 +22,7 @@ from realm.operations.parameters import PathsParams
 from realm.ports import Model, operation
 from realm.protocol import results
 from realm.protocol.defaults import LOG_LIMIT, MAX_LOG_LIMIT
+from realm.sync import access, eviction
 from realm.text import abbreviate
 from realm.workspace.watcher import Hints, mapped_for_writing
 
@@ -67,39 +66,37 @@ class GcParams(Model):
     dry_run: bool = False
 
 
-async def _use(call: Call, work: Callable[[Recorder, Cause], R], *, captures: bool = True) -> R:
-    settings = call.policy.settings.history
+async def _use(call: Call, work: Callable[[Recorder], R], *, captures: bool = True) -> R:
+    workspace, settings = call.workspace, call.policy.settings.history
     if not settings.enabled:
         fix = "remove enabled = false under [history]"
         raise RealmError(errors.POLICY_DENIED, "history is switched off for this workspace", fix)
-    has_jobs = bool(call.workspace.jobs.running)
+    if workspace.jobs.running and (copy := workspace.sync.copy):
+        mapped = await trio.to_thread.run_sync(lambda: set(mapped_for_writing(workspace.path)))
+        copy.in_copy.give(Hints(written=mapped))
+        await workspace.sync.before(call.policy, call.progress)
 
-    def prepared(recorder: Recorder, cause: Cause) -> R:
-        if has_jobs:
-            recorder.watcher.give(Hints(written=set(mapped_for_writing(recorder.workspace))))
-            if not captures:
-                # Undo would start with what a job has done so far, so that must show.
-                with suppress(RealmError), database.map_errors(recorder.folder):
-                    recorder.capture(cause)
-        return work(recorder, cause)
+    def saving(recorder: Recorder) -> R:
+        result = work(recorder)
+        workspace.sync.secrets.save()
+        return result
 
-    history = call.workspace.history
-    result = await history.use(settings, prepared, call.progress, captures=captures)
-    result["notices"] = history.take_notices()
+    result = await workspace.history.use(settings, saving, call.progress, captures=captures)
+    result["notices"] = workspace.sync.take_notices()
     return result
 
 
-def _asked_for(cause: Cause, label: str | None) -> Cause:
+def _asked_for(label: str | None) -> Cause:
     if label is not None and (not label.strip() or label.isdigit() or len(label) > 500):
         reason = "a label is 1 to 500 characters, and not only digits, which would pass for an id"
         raise RealmError(errors.SCHEMA_INVALID, reason, "choose another")
-    return replace(cause, label=label, asked_for=True)
+    return Cause(label=label, asked_for=True)
 
 
 @operation(mutation=None, needs="files")
 async def checkpoint(call: Call, params: CheckpointParams) -> results.Checkpoint:
-    def work(recorder: Recorder, cause: Cause) -> results.Checkpoint:
-        recorder.capture(_asked_for(cause, params.label))
+    def work(recorder: Recorder) -> results.Checkpoint:
+        recorder.capture(_asked_for(params.label))
         return next(recorder.store.checkpoints())
 
     return await _use(call, work)
@@ -109,7 +106,7 @@ async def checkpoint(call: Call, params: CheckpointParams) -> results.Checkpoint
 async def capture_plan(call: Call, params: PathsParams) -> results.PlannedCapture:
     only = params.within(call.workspace.path)
 
-    def work(recorder: Recorder, _: Cause) -> results.PlannedCapture:
+    def work(recorder: Recorder) -> results.PlannedCapture:
         token, plan = recorder.plan(only)
         read = [path for path, seen in plan.paths.items() if seen and seen.kind in (FILE, LINK)]
         if len(read) > _MAX_PLAN_PATHS:
@@ -122,8 +119,8 @@ async def capture_plan(call: Call, params: PathsParams) -> results.PlannedCaptur
 
 @operation(mutation=None, needs="files")
 async def seal(call: Call, params: SealParams) -> results.Checkpoint:
-    def work(recorder: Recorder, cause: Cause) -> results.Checkpoint:
-        recorder.seal(params.token, _asked_for(cause, params.label))
+    def work(recorder: Recorder) -> results.Checkpoint:
+        recorder.seal(params.token, _asked_for(params.label))
         return next(recorder.store.checkpoints())
 
     return await _use(call, work)
@@ -131,7 +128,8 @@ async def seal(call: Call, params: SealParams) -> results.Checkpoint:
 
 @operation(mutation=None, needs="files")
 async def log(call: Call, params: LogParams) -> results.CheckpointList:
-    def work(recorder: Recorder, _: Cause) -> results.CheckpointList:
+    def work(recorder: Recorder) -> results.CheckpointList:
+        recorder.finish_filling()
         return {
             "checkpoints": list(itertools.islice(recorder.store.checkpoints(), params.limit)),
             "left_out": dict(itertools.islice(recorder.store.left_out().items(), 1000)),
@@ -142,15 +140,16 @@ async def log(call: Call, params: LogParams) -> results.CheckpointList:
 
 @operation(mutation=None, needs="files")
 async def diff(call: Call, params: DiffParams) -> results.Diff:
-    only, keeper = params.within(call.workspace.path), call.keeper
+    only, secrets = params.within(call.workspace.path), call.workspace.sync.secrets
 
     def is_secret(path: str) -> bool:
         """It may be in the store if it was exposed once, or is named in `include`."""
-        full, rules = f"{call.workspace.path}/{path}", keeper.rules
-        known = full in keeper.hiding.visible or rules.is_exposed(full)
-        return full in keeper.hiding.hidden or (rules.is_secret(full) and not known)
+        rules = secrets.rules
+        return path in secrets.hidden or (
+            rules.is_secret(path) and not rules.is_exposed(path) and not secrets.is_visible(path)
+        )
 
-    def work(recorder: Recorder, _: Cause) -> results.Diff:
+    def work(recorder: Recorder) -> results.Diff:
         store = recorder.store
         found = next(store.steps(), None) if params.id is None else store.find(params.id)
         if not found:
@@ -165,28 +164,28 @@ async def diff(call: Call, params: DiffParams) -> results.Diff:
 @operation(mutation="write", step="none", needs="files", gated_if=lambda params: params.careful)
 async def undo(call: Call, params: UndoParams) -> results.Restored:
     how = params.within(call.workspace.path), params.dry_run, params.expect, params.step
-    keeper = call.keeper
+    copy = await call.copy() if params.careful else None
 
     def screen(step: results.Checkpoint, paths: Iterable[str]) -> None:
         why = None
-        if not params.careful:
+        if not copy:
             return
         if step["mixed"] or step["kind"] != "command":
-            why = "it may hold the user's own work"
-        elif protected := [path for path in paths if access.is_protected(keeper, path)]:
+            why = "it may hold the work of the user, or of another command"
+        elif protected := [path for path in paths if access.is_protected(copy, path)]:
             why = f"it changed what is protected: {abbreviate(protected)}"
         if why:
             reason = f"step {step['id']} is not for an agent to undo: {why}"
             raise RealmError(errors.POLICY_DENIED, reason, "ask the user to run `realm undo`")
 
-    return await _use(call, lambda recorder, cause: Restorer(recorder, cause).undo(*how, screen))
+    return await _use(call, lambda recorder: Restorer(recorder).undo(*how, screen))
 
 
 @operation(mutation=None, needs="files")
 async def restore(call: Call, params: RestoreParams) -> results.Restored:
     how = params.id, params.within(call.workspace.path), params.dry_run, params.expect
     try:
-        return await _use(call, lambda recorder, cause: Restorer(recorder, cause).restore(*how))
+        return await _use(call, lambda recorder: Restorer(recorder).restore(*how))
     except RealmError as error:
         if error.code != codes.CHECKPOINT_NOT_FOUND or not call.workspace.claim.record.previous:
             raise
@@ -196,7 +195,7 @@ async def restore(call: Call, params: RestoreParams) -> results.Restored:
 
 @operation(mutation=None, audit="attempted", needs="files")
 async def gc(call: Call, params: GcParams) -> results.Collected:
-    def work(recorder: Recorder, _: Cause) -> results.Collected:
+    def work(recorder: Recorder) -> results.Collected:
         store, settings, now = recorder.store, recorder.coverage.settings, time.time()
         before = database.size_of(recorder.folder)
         if params.dry_run:
@@ -206,4 +205,10 @@ async def gc(call: Call, params: GcParams) -> results.Collected:
         after = database.size_of(recorder.folder)
         return {"evicted": evicted, "freed_bytes": max(0, before - after), "history_bytes": after}
 
+    workspace = call.workspace
+    if not params.dry_run and workspace.session.dormant:
+        await workspace.sync.evict(
+            lambda: eviction.evict(call.daemon.folders, workspace.claim.state_folder)
+        )
+        await call.daemon.cleanup.empty_trash()
     return await _use(call, work, captures=False)

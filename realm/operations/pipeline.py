@@ -67,8 +67,8 @@ async def _audited(
                 "admission", id=number, op=name, params=_summary(call, params, bool(mutation))
             ):
                 call.id = number
-        if operation.needs == "files":
-            await workspace.guard(call.policy)
+        if operation.needs == "files" and not mutation:
+            await workspace.sync.settle(call.policy, call.progress)
         if mutation and operation.step == "whole":
             async with call.step([name]):
                 result = await operation.perform(call, params)

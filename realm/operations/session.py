@@ -1,5 +1,6 @@
 """The operations that start, stop and describe sessions."""
 
+import itertools
 import os
 from contextlib import suppress
 from typing import Annotated
@@ -15,6 +16,7 @@ from realm.protocol.timestamps import timestamp
 from realm.sandbox import status as shape
 from realm.settings import selection
 from realm.settings.loading import for_workspace
+from realm.sync import access
 from realm.workspace import work_trees
 
 _MAX_LISTED = 1000
@@ -39,9 +41,16 @@ async def _report(call: Call) -> results.SessionStatus:
     now = call.activity.machine.status
     if workspace and (stack := workspace.session.stack) and workspace.live:
         driver, runtime, started = stack.plan.driver, stack.plan.runtime, workspace.live.started
-        report = shape.unbound(path, started.settings, folders)
+        report = shape.unbound(
+            path, started.settings, workspace.claim.state_folder, workspace.sync.held_count or 0
+        )
+        report["previous"] = (
+            shape.previous(path, folders, workspace.claim.state_folder)
+            if workspace.claim.record.previous
+            else None
+        )
         report["terminal"] = runtime.terminal if runtime else "terminal" in driver.capabilities
-        report["session"], report["read_only"] = stack.session, list(started.spec.protected)
+        report["session"], report["read_only"] = stack.session, list(started.rules.own_code)
         report["peer"] = dict(stack.plan.bridge.snapshot()) if stack.plan.bridge else None
         if sandbox := workspace.session.sandbox():
             report["limits"] = dict(sandbox.limits)
@@ -54,19 +63,22 @@ async def _report(call: Call) -> results.SessionStatus:
 
 
 async def _add_protection(call: Call, report: results.SessionStatus) -> None:
-    workspace, keeper = call.workspace, call.keeper
+    workspace = call.workspace
     report["forwards"] = workspace.network.forwards.listed()
     # Settings that have become invalid must not keep the user from seeing what runs.
     with suppress(RealmError):
         policy = await workspace.policy_for(call.client)
         report["untrusted"] = policy.untrusted
         report["allowed"] = [*policy.settings.network.allow, *policy.settings.network.private]
-        await workspace.guard(policy)
-    if keeper.rules.enforced:
-        hidden = list(keeper.hiding.hidden)
-        report["hidden"] = list(map(keeper.rules.relative, hidden[:_MAX_LISTED]))
-        report["protected"] = list(map(keeper.rules.relative, keeper.protected[:_MAX_LISTED]))
-        report["hidden_count"] = len(hidden)
+        await workspace.sync.settle(policy)
+    if copy := workspace.sync.copy:
+        hidden, mounts = access.hidden_paths(copy), copy.mounts
+        report["hidden"], report["hidden_count"] = hidden[:_MAX_LISTED], len(hidden)
+        report["protected"] = access.protected_paths(copy)[:_MAX_LISTED]
+        report["dependencies"] = sorted(mounts.current.keys() - set(mounts.pinned))[:_MAX_LISTED]
+        report["held"] = workspace.sync.held_count or 0
+        told = ((path, why) for path, why in copy.waiting.items() if why)
+        report["pending"] = dict(itertools.islice(told, _MAX_LISTED))
 
 
 @operation(mutation=None, audit="none", needs="session")

@@ -9,6 +9,7 @@ from realm.operations import (
     commands,
     files,
     grants,
+    held,
     history,
     jobs,
     outside_tools,
@@ -20,7 +21,7 @@ from realm.ports import Operation
 
 BUILT_IN: dict[str, Operation[Any]] = {
     name: value
-    for group in (commands, files, grants, history, jobs, outside_tools, session, workspaces)
+    for group in (commands, files, grants, held, history, jobs, outside_tools, session, workspaces)
     for name, value in vars(group).items()
     if isinstance(value, Operation)
 }

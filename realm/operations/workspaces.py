@@ -4,8 +4,7 @@ from pathlib import Path
 
 import trio
 
-from realm.daemon import warden
-from realm.history import restorer, service
+from realm.history import journal, service
 from realm.history.recorder import FOLDER
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -17,7 +16,7 @@ from realm.workspace import claims, location, removal, state
 from realm.workspace.inventory import Inventory, Kept
 
 # These say what was going on in the earlier folder, and must not be acted on in another.
-_UNFINISHED = (warden.RUNNING, f"{FOLDER}/{service.RUNNING}", f"{FOLDER}/{restorer.JOURNAL_FILE}")
+_UNFINISHED = (f"{FOLDER}/{service.FORMAT_1_RUNNING}", f"{FOLDER}/{journal.FORMAT_1_FILE}")
 
 
 class ForgetParams(Model):

@@ -10,7 +10,7 @@ ROOT = "/run/realm"
 # folder that an earlier sandbox could fill with symlinks.
 HOME = f"{ROOT}/home"
 ETC = f"{ROOT}/etc"
-#: The sandbox's own copies of git's config files.
+#: Where the objects of the user's repository are shown.
 GIT = f"{ROOT}/git"
 HOSTNAME = "realm"
 SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")

@@ -17,6 +17,7 @@ LAUNCHERS = tuple(
     .claude/skills .claude/commands .claude/agents .claude/hooks .gemini/commands
     .opencode/opencode.json .opencode/opencode.jsonc .opencode/plugin .opencode/plugins
     .opencode/tool .opencode/tools .opencode/command .opencode/commands
+    .hg/hgrc .hg/sharedpath .jj/repo/config.toml .jj/workspace-config.toml
     """.split()
 )
 HOOKS = frozenset(
@@ -28,15 +29,6 @@ HOOKS = frozenset(
     p4-prepare-changelist p4-post-changelist p4-pre-submit
     """.split()
 )
-#: Folders of dependencies, each with the entry that it must hold to count as one.
-DEPENDENCIES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("node_modules", "site-packages", "dist-packages", "__pycache__"), ()),
-    **dict.fromkeys((".tox", ".nox", "bower_components"), ()),
-    **dict.fromkeys((".venv", "venv"), ("pyvenv.cfg", "conda-meta")),
-    "target": ("CACHEDIR.TAG",),
-    "vendor": ("autoload.php", "modules.txt", "bundle"),
-}
-
 
 #: For each project, the way from it to the workspace, and its patterns.
 Lists = tuple[tuple[str, tuple[str, ...]], ...]
@@ -65,8 +57,12 @@ class Rules:
     """Paths are absolute."""
 
     workspace: str
-    #: The git folder of a linked worktree or a submodule, which commands can write too.
-    shared: str | None = None
+    #: The git folder of a linked worktree or a submodule, which is copied too.
+    git_folder: str | None = None
+    #: What commands write directly, from `files.shared`.
+    shared: tuple[str, ...] = ()
+    #: Realm's own code in the workspace, which commands only read.
+    own_code: tuple[str, ...] = ()
     home: str = "/nonexistent"
     state: str = "/nonexistent"
     hide: tuple[str, ...] = ()
@@ -79,12 +75,10 @@ class Rules:
     #: The paths that the host would run on behalf of an enclosing project.
     host_runs: tuple[str, ...] = ()
     git: UsersGit = field(default_factory=UsersGit)
-    #: Whether the driver can hide and protect files.
-    enforced: bool = True
 
     @cached_property
     def roots(self) -> tuple[str, ...]:
-        return (self.workspace, self.shared) if self.shared else (self.workspace,)
+        return (self.workspace, self.git_folder) if self.git_folder else (self.workspace,)
 
     @cached_property
     def _prefix(self) -> str:

@@ -1,4 +1,4 @@
-"""Finds the files that patterns hid in Realm 0.1, and do not hide with gitignore's meaning."""
+"""Finds the files that patterns hid in Realm 0.1, and do not name with gitignore's meaning."""
 
 import fnmatch
 import json
@@ -43,8 +43,8 @@ class Uncovered:
             return rules.is_exposed(path) and not was_open
         return self.was_named(path) and not self._exposed(f"{path}/")
 
-    def notice(self, paths: list[str], file: str) -> tuple[str, list[str]]:
-        """What to add to `file` to hide them again, and those of `paths` that it is enough for."""
+    def notice(self, paths: list[str], file: str) -> str:
+        """Says what to add to `file` to name them again."""
         wider = [
             (pattern, Patterns([pattern]))
             for one in self._rules.hide
@@ -68,6 +68,7 @@ class Uncovered:
             if (listed := [pattern for name, pattern in entries if name == key])
         ]
         return (
-            f"commands can read {abbreviate(told)}, which Realm 0.1 hid: patterns now work as in "
-            f".gitignore; to hide that again, add {' and '.join(lines)} under [files] in {file}"
-        ), told
+            f"patterns now work as in .gitignore, and no longer name {abbreviate(told)}, which "
+            f"stays hidden; to hide new files like that too, add {' and '.join(lines)} under "
+            f"[files] in {file}"
+        )

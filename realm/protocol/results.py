@@ -85,6 +85,13 @@ class SessionStatus(Reply, StateInfo):
     untrusted: str | None
     history_bytes: int | None
     not_covered: list[str]
+    #: The paths that commands write directly, with no filter and no undo.
+    shared: list[str]
+    dependencies: list[str]
+    #: How many paths have a held change.
+    held: int
+    #: What has not crossed yet, each with why.
+    pending: dict[str, str]
     #: Why each command has to scan the whole workspace, if it has to.
     unwatched: str | None
     #: The id of the state that an earlier folder at this path left, for `adopt`.
@@ -136,6 +143,8 @@ class FileWritten(Reply):
 
 class Unreadable(Reply):
     unreadable: list[str]
+    #: What to tell the agent, if commands see another version of the path.
+    held: str | None
 
 
 class Recorded(Reply):
@@ -158,6 +167,11 @@ class Exposed(Reply):
     paths: list[str]
     exposed: bool
     expose: list[str]
+
+
+class Shared(Reply):
+    paths: list[str]
+    shared: list[str]
 
 
 class ProjectFile(Reply):
@@ -194,6 +208,8 @@ class Checkpoint(Reply):
     mixed: bool
     label: str | None
     counts: dict[str, int]
+    #: Made by `checkpoint` or `seal`.
+    asked_for: NotRequired[bool]
     undone_paths: NotRequired[list[str]]
 
 
@@ -244,6 +260,32 @@ class Collected(Reply):
     evicted: int
     freed_bytes: int
     history_bytes: int
+
+
+# Held changes
+
+
+class HeldChange(ChangedPath):
+    reason: str
+    #: Whether commands still see it.
+    in_force: bool
+    command: str | None
+    at: float
+    #: A commit made inside that carries these bytes.
+    commit: str | None
+
+
+class Review(Reply):
+    held: list[HeldChange]
+    more: int
+    #: For `expect`, to settle exactly what was shown.
+    fingerprint: str
+
+
+class Settled(Review):
+    #: The checkpoint that `accept` made, and what it could not write.
+    id: int | None
+    failed: dict[str, str]
 
 
 # Workspaces

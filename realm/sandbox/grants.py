@@ -44,6 +44,19 @@ def resolve(
     return frozenset(mounts), read_only
 
 
+def shared(chosen: FileSettings, workspace: str) -> tuple[str, ...]:
+    """The paths in the workspace that commands write directly. One within another adds nothing."""
+    paths: list[str] = []
+    for given in sorted(chosen.shared, key=len):
+        links, real = location.trace(os.path.join(workspace, given))
+        if links or real == workspace or not within(real, workspace):
+            why = "a symlink is on the way to it" if links else "it is no part of the workspace"
+            reason = f"cannot use {given} in files.shared: {why}"
+            raise RealmError(errors.SCHEMA_INVALID, reason, "correct it, or remove it")
+        paths += [] if any(within(real, outer) for outer in paths) else [real]
+    return tuple(paths)
+
+
 def _objection(
     links: Iterable[str], real: str, workspace: str, folders: Folders, key: str, code: list[str]
 ) -> str | None:

@@ -12,10 +12,10 @@ from realm.git import identity as git_identity
 from realm.git import shared_folder
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
-from realm.policy import environment, inside
+from realm.policy import environment, inside, patterns
 from realm.policy.hosts import AllowList, endpoints
 from realm.policy.rules import Rules
-from realm.ports import Capability, Mount, SandboxSpec
+from realm.ports import Mount, SandboxSpec
 from realm.sandbox import grants, hard_links, installation, surroundings, system
 from realm.sandbox.toolchains import Toolchains
 from realm.settings.loading import for_workspace
@@ -53,20 +53,10 @@ class ResolvedPolicy:
     granted: frozenset[Mount]
     untrusted: str | None
 
-    def needs(self, guarded: str = "") -> dict[Capability, str]:
-        """`guarded` says what commands could do to the project's own files."""
-        exposed = [guarded] if guarded else []
-        if self.spec.protected:
-            exposed.append(f"change Realm's own code in {', '.join(self.spec.protected)}")
-        if not exposed or "protect-paths" in self.settings.accept_missing:
-            return {}
-        return {"protect-paths": f"commands could {' and '.join(exposed)}"}
-
     def write_files(self) -> None:
         """Make the host folders that the spec names."""
         make_private(self.spec.home)
         make_private(self.etc_folder)
-        make_private(self.etc_folder.with_name("git"))
         for name, data in self.etc.items():
             path = self.etc_folder / name
             if not path.exists() or path.read_bytes() != data:
@@ -95,8 +85,6 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
     etc = inside.etc_files() | {"gitconfig": git.config}
     tools = None
     capabilities = selection.driver.make(folders, env).capabilities
-    if "protect-paths" in capabilities:
-        mounts.append(Mount("write", inside.GIT, str(kept / "git")))
     if "host-tools" in capabilities:
         toolchains = Toolchains(workspace, env, folders, stamps)
         toolchains.add_path()
@@ -110,8 +98,6 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
             *toolchains.mounts,
             *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in etc),
         ]
-    if shared := shared_folder.find(workspace, folders):
-        mounts.append(Mount("write", shared, shared))
     chosen = loaded.settings.files
     granted, read_only = grants.resolve(chosen, workspace, folders, [*own_code, *imports])
     shown = tuple(m for m in system.arrange([*mounts, *granted]) if not within(m.target, workspace))
@@ -124,15 +110,15 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
     limits = loaded.settings.limits.with_defaults()
     listed = loaded.settings.network
     network = AllowList(endpoints([*listed.allow, *listed.private]), endpoints(listed.private))
+    shared = grants.shared(chosen, workspace)
     return ResolvedPolicy(
-        settings=loaded.settings,
+        settings=_without_undo(loaded.settings, [path[len(workspace) + 1 :] for path in shared]),
         selection=selection,
         spec=SandboxSpec(
             Path(workspace),
             kept / "home",
             shown,
-            protected,
-            variables,
+            env=variables,
             limits=limits,
             allowed=network.allowed,
         ),
@@ -141,22 +127,30 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
         stamps=stamps,
         rules=Rules(
             workspace=workspace,
+            git_folder=shared_folder.find(workspace, folders),
             shared=shared,
+            own_code=protected,
             home=folders.home,
             state=os.path.realpath(folders.state),
             hide=tuple(chosen.hide),
             outer_hide=surroundings.hide(workspace, loaded.enclosing),
             expose=tuple(chosen.expose),
-            read_only=(*protected, *read_only, *outer_read_only),
+            read_only=(*read_only, *outer_read_only),
             read_only_patterns=surroundings.read_only_patterns(workspace, loaded),
             host_runs=host_runs,
             git=surroundings.with_hooks(git, hooks, workspace),
-            enforced="protect-paths" in capabilities,
         ),
         network=network,
         granted=granted,
         untrusted=loaded.untrusted,
     )
+
+
+def _without_undo(settings: Settings, shared: list[str]) -> Settings:
+    """Commands write a shared path directly, so history could not tell whose change is whose."""
+    exclude = [*settings.history.exclude, *map(patterns.for_file, shared)]
+    history = settings.history.model_copy(update={"exclude": exclude})
+    return settings.model_copy(update={"history": history})
 
 
 def _require_unseen(path: str, plugin: str, shown: list[str]) -> None:

@@ -1,7 +1,10 @@
 """The shape of `realm status`, which the client also needs when there is no daemon to ask."""
 
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+
 from realm.folders import Folders
-from realm.git import shared_folder
 from realm.protocol.results import SessionStatus
 from realm.settings.loading import for_workspace
 from realm.settings.model import Settings
@@ -12,19 +15,45 @@ from realm.workspace.state import predecessor, state_folder
 def without_session(workspace: str, folders: Folders) -> SessionStatus:
     location.check(workspace, folders)
     loaded = for_workspace(folders, workspace)
-    return {**unbound(workspace, loaded.settings, folders), "untrusted": loaded.untrusted}
-
-
-def unbound(workspace: str, settings: Settings, folders: Folders) -> SessionStatus:
     own = state_folder(folders, workspace)
-    stored = (own / "history").glob("history.db*")
-    shared = shared_folder.find(workspace, folders)
-    earlier = predecessor(folders, workspace, own)
+    report = unbound(workspace, loaded.settings, own, _count_held(own))
+    return {**report, "untrusted": loaded.untrusted, "previous": previous(workspace, folders, own)}
+
+
+def previous(workspace: str, folders: Folders, own: Path) -> str | None:
+    return earlier.name if (earlier := predecessor(folders, workspace, own)) else None
+
+
+def _count_held(own: Path) -> int:
+    if not (file := own / "history/history.db").exists():
+        return 0
+    import sqlite3
+
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as db,
+    ):
+        return int(db.execute("SELECT count(DISTINCT path) FROM held").fetchone()[0])
+    return 0
+
+
+def _history_bytes(own: Path) -> int:
+    size = 0
+    for name in ("history.db", "history.db-wal"):
+        with suppress(OSError):
+            size += os.stat(f"{own}/history/{name}").st_size
+    return size
+
+
+def unbound(workspace: str, settings: Settings, own: Path, held: int) -> SessionStatus:
+    """`own` is the workspace's state folder."""
     return {
-        "history_bytes": sum(one.stat().st_size for one in stored)
-        if settings.history.enabled
-        else None,
-        "not_covered": [shared] if shared else [],
+        "history_bytes": _history_bytes(own) if settings.history.enabled else None,
+        "not_covered": list(settings.files.shared),
+        "shared": list(settings.files.shared),
+        "dependencies": [],
+        "held": held,
+        "pending": {},
         "state": "unbound",
         "reason": "not started",
         "code": None,
@@ -46,6 +75,6 @@ def unbound(workspace: str, settings: Settings, folders: Folders) -> SessionStat
         "forwards": [],
         "untrusted": None,
         "unwatched": None,
-        "previous": earlier.name if earlier else None,
+        "previous": None,
         "daemon_pid": None,
     }

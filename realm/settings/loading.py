@@ -29,7 +29,7 @@ M = TypeVar("M", bound=Model)
 PROJECT_FILE = "realm.toml"
 _MAX_BYTES = 1 << 20
 # Each file adds to these lists. For any other key, the later file wins.
-_ADDED_UP = {"pass_env", "writable", "allow", "private"}
+_ADDED_UP = {"pass_env", "writable", "shared", "allow", "private"}
 # And to these, in which the order counts.
 _PATTERNS = {"read_only", "hide", "expose", "exclude", "include"}
 LISTS = _ADDED_UP | _PATTERNS

@@ -37,6 +37,7 @@ class FileSettings(Model):
     read_only: list[Annotated[str, AfterValidator(_path_or_pattern)]] = []  # noqa: RUF012
     writable: Paths = []  # noqa: RUF012
     hide: Patterns = []  # noqa: RUF012
+    shared: Paths = []  # noqa: RUF012
     expose: Patterns = []  # noqa: RUF012
 
 

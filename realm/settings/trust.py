@@ -25,6 +25,7 @@ TEMPLATE = b"""\
 [files]
 # read_only = ["../shared-lib"]   # more to read; in the project, a path that must not change
 # writable = ["~/datasets"]       # more to write; undo does not cover it
+# shared = ["tmp/sockets"]        # parts of the project that are mounted, not copied
 # hide = ["config/prod.yml"]      # more secrets, as patterns like those of .gitignore
 # expose = [".env.test"]          # files that are no secret
 

@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import socket
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,8 @@ import pytest
 import trio
 
 from realm.kernel.store import new_session_id
-from realm.ports import BridgeEvent, Capability, Command, Mount
+from realm.policy import inside
+from realm.ports import BridgeEvent, Capability, Command, Mount, Mounting, RealmError
 from realm.testing.rig import SECONDS, Rig, eventually
 
 _CANARY = "realm-conformance-canary"
@@ -30,6 +32,13 @@ _CONNECT = {
 def _heart(name: str) -> str:
     """A shell loop that shows, from outside any sandbox, whether it still runs."""
     return f"while :; do echo >>{name}; sleep 0.05; done"
+
+
+def _folder(path: Path, text: str) -> Path:
+    """Make a folder that holds one `file`."""
+    path.mkdir(parents=True, exist_ok=True)
+    (path / "file").write_text(text)
+    return path
 
 
 async def _beats(file: Path) -> bool:
@@ -99,6 +108,31 @@ class CommandConformance(_Base):
             script = f"cat {files}; echo >'{secret}'; echo ' and tried'"
             assert (await rig.sh(script))[1] == b"readable and tried\n"
         assert secret.read_text() == _CANARY
+
+    async def test_commands_work_in_the_copy_and_never_see_the_folder(self, rig: Rig) -> None:
+        _folder(rig.workspace, "folder")
+        copy = _folder(rig.use_copy(), "copy")
+        async with rig.running():
+            script = f"cat file '{rig.workspace}/file'; echo >new"
+            assert (await rig.sh(script))[1] == b"copycopy"
+            # As a sync does it, while the sandbox is up.
+            (copy / "draft").write_text("replaced")
+            (copy / "draft").rename(copy / "file")
+            assert (await rig.run("cat", "file"))[1] == b"replaced"
+        assert ((copy / "new").exists(), os.listdir(rig.workspace)) == (True, ["file"])
+
+    async def test_mounts_within_the_copy_show_the_users_folders(self, rig: Rig) -> None:
+        deps, kept = (_folder(rig.workspace / name, name) for name in ("deps", "kept"))
+        copy = rig.use_copy(
+            Mount("write", str(deps), str(deps)), Mount("read", str(kept), str(kept))
+        )
+        for folder in (deps, kept):
+            (copy / folder.name).mkdir()
+        async with rig.running():
+            # One command each: some shells stop at a redirection that fails.
+            for name in ("deps", "kept"):
+                assert (await rig.sh(f"cat {name}/file; echo >{name}/new"))[1] == name.encode()
+        assert [(folder / "new").exists() for folder in (deps, kept)] == [True, False]
 
     async def test_the_hosts_servers_are_out_of_reach(self, rig: Rig) -> None:
         with socket.create_server(("127.0.0.1", 0)) as server:
@@ -190,13 +224,26 @@ class SandboxConformance(CommandConformance):
         async with rig.running():
             assert await rig.sh("test -t 0 && stty size", terminal=True) == (0, b"24 80\r\n", b"")
 
-    async def test_declared_protection_holds(self, rig: Rig) -> None:
-        _require(rig, "protect-paths")
-        (kept := rig.workspace / "outer/kept").mkdir(parents=True)
-        async with rig.running(protected=(str(kept),)):
-            script = "touch outer/kept/x outer/free; mv outer/kept outer/k; mv outer o; echo tried"
-            assert (await rig.sh(script))[1] == b"tried\n"
-        assert (sorted(os.listdir(kept.parent)), os.listdir(kept)) == (["free", "kept"], [])
+    async def test_a_mount_beyond_the_workspace_is_there_and_read_only(self, rig: Rig) -> None:
+        objects = _folder(rig.workspace / ".git/objects", "shown")
+        rig.use_copy(Mount("read", place := f"{inside.GIT}/objects", str(objects)))
+        async with rig.running():
+            assert (await rig.sh(f"echo >{place}/file; cat {place}/file"))[1] == b"shown"
+
+    async def test_a_mount_that_is_added_later_follows_no_symlink(self, rig: Rig) -> None:
+        late, led = (_folder(rig.workspace / name, "mounted") for name in ("late", "link/deps"))
+        copy = rig.use_copy()
+        (copy / "late").mkdir()
+        _folder(copy / "other/deps", " its own")
+        (copy / "link").symlink_to("other")
+        async with rig.running() as sandbox:
+            if not isinstance(sandbox, Mounting):
+                pytest.skip("its sandboxes are not Mounting")
+            await sandbox.mount([Mount("write", str(late), str(late))])
+            with suppress(RealmError):
+                await sandbox.mount([Mount("write", str(led), str(led))])
+            seen = (await rig.sh("cat late/file other/deps/file; echo >late/new"))[1]
+        assert (seen, (late / "new").exists()) == (b"mounted its own", True)
 
     async def test_declared_host_tools_are_there_and_read_only(self, rig: Rig) -> None:
         _require(rig, "host-tools")

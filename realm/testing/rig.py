@@ -10,9 +10,10 @@ from typing import Any
 import trio
 
 from realm.folders import Folders, make_private
+from realm.kernel.stack import for_driver
 from realm.kernel.store import new_session_id
 from realm.policy import environment
-from realm.ports import Command, Exit, Process, Runtime, Sandbox, SandboxDriver, Terminal
+from realm.ports import Command, Exit, Mount, Process, Runtime, Sandbox, SandboxDriver, Terminal
 from realm.sandbox import resolution
 
 SECONDS = 60
@@ -55,19 +56,26 @@ class Rig:
         """As a later daemon would have it: with no memory of what this one made."""
         return self.profile.selection.driver.make(self.folders, self.env)
 
+    def use_copy(self, *mounts: Mount) -> Path:
+        """Give the next sandbox an empty copy in place of the workspace, and `mounts` with it."""
+        (copy := self.spec.home.with_name("copy")).mkdir()
+        ordered = sorted((*self.spec.mounts, *mounts), key=lambda mount: mount.target.split("/"))
+        self.spec = replace(self.spec, copy=copy, mounts=tuple(ordered))
+        return copy
+
     @asynccontextmanager
-    async def running(self, protected: tuple[str, ...] = ()) -> AsyncIterator[Sandbox]:
+    async def running(self) -> AsyncIterator[Sandbox]:
         """The sandbox, with the runtime started in it if the settings choose one."""
         chosen = self.profile.selection.runtime
         runtime = chosen.make(self.folders, self.env) if chosen else None
-        self.spec = replace(self.spec, protected=protected)
         if runtime:
             self.spec = replace(self.spec, needs=runtime.needs())
         try:
             async with trio.open_nursery() as tasks:
                 with trio.fail_after(SECONDS):
                     await self.driver.probe()
-                    sandbox = await self.driver.create(self.session, self.spec)
+                    spec = for_driver(self.driver, self.spec)
+                    sandbox = await self.driver.create(self.session, spec)
                     if runtime:
                         await runtime.start(sandbox, tasks)
                         assert await runtime.alive()

@@ -52,10 +52,11 @@ class Claim:
             fix = "go to the folder where the project is now, and carry on there"
             raise RealmError(errors.WORKSPACE_MISSING, reason, fix)
 
-    def keep_for(self, days: int) -> None:
+    def keep_for(self, days: int, megabytes: int) -> None:
         """The settings that say so may be gone, with the folder, by the time that it matters."""
-        if days != self.record.keep_days:
-            self.record = self.record.model_copy(update={"keep_days": days})
+        if (days, megabytes) != (self.record.keep_days, self.record.max_store_mb):
+            limits = {"keep_days": days, "max_store_mb": megabytes}
+            self.record = self.record.model_copy(update=limits)
             # On a full disk, `gc` must still run.
             with suppress(RealmError):
                 _write(self.state_folder, self.record)
@@ -87,6 +88,7 @@ def _bind(
         identity=identity_of(path) if kinds.get(mount) in file_systems.LOCAL else "",
         previous=earlier.name if earlier else before.previous if before else None,
         keep_days=before.keep_days if before else None,
+        max_store_mb=before.max_store_mb if before else None,
     )
     make_private(state_folder)
     # The links first: with a record that a crash or a power cut lost, they still lead here.

@@ -112,7 +112,9 @@ def make_parents(tree: Tree, path: str, umask: int) -> None:
             os.fchmod(tree.folder(parent), 0o777 & ~umask)
 
 
-def replace(tree: Tree, path: str, data: bytes, old: os.stat_result | None, umask: int) -> None:
+def replace(
+    tree: Tree, path: str, data: bytes, old: os.stat_result | None, umask: int, *, durable: bool
+) -> None:
     """Put `data` at `path`, unless that is no longer the file `old`.
 
     The new file has no name until it is whole, where the file system can do that.
@@ -133,7 +135,8 @@ def replace(tree: Tree, path: str, data: bytes, old: os.stat_result | None, umas
             if old and os.geteuid() == 0:
                 os.fchown(fd, old.st_uid, old.st_gid)
             os.fchmod(fd, old.st_mode & 0o777 if old else 0o666 & ~umask)
-            os.fsync(fd)
+            if durable:
+                os.fsync(fd)
             if _version(tree.lstat(path)) != _version(old):
                 reason = f"{path} changed while it was being written"
                 raise RealmError(errors.LOCK_CONFLICT, reason, "read it again, and try again")

@@ -36,7 +36,7 @@ class Kept:
             "path": self.path,
             "presence": self.presence,
             "gone": self.presence == "gone",
-            "bytes": _size(self.state_folder),
+            "bytes": size_on_disk(self.state_folder),
             "last_used": state.last_use(self.state_folder),
         }
 
@@ -115,7 +115,7 @@ def unrecorded_path(folder: Path) -> str | None:
     return None
 
 
-def _size(top: Path) -> int:
+def size_on_disk(top: Path) -> int:
     """The space that it takes on disk."""
     total, pending = 0, [str(top)]
     while pending:

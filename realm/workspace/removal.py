@@ -35,8 +35,7 @@ def expired(folders: Folders, default_days: int) -> list[Kept]:
 
 def discard(folders: Folders, kept: Kept) -> None:
     """Take the state out of use in one step. `empty_trash` then frees its space."""
-    make_private(trash := Path(folders.state, "trash"))
-    kept.state_folder.rename(trash / os.urandom(8).hex())
+    to_trash(folders, kept.state_folder)
     # What a sandbox wrote in a folder is no more to be trusted because its history is gone.
     if kept.path and os.path.isdir(kept.path):
         claims.mark_writable(folders, kept.path)
@@ -49,6 +48,11 @@ def discard(folders: Folders, kept: Kept) -> None:
             with suppress(OSError):
                 if os.path.basename(os.readlink(link)) == kept.state_folder.name:
                     os.unlink(link)
+
+
+def to_trash(folders: Folders, path: Path) -> None:
+    make_private(trash := Path(folders.state, "trash"))
+    path.rename(trash / os.urandom(8).hex())
 
 
 def empty_trash(folders: Folders) -> None:

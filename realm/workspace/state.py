@@ -35,6 +35,7 @@ class WorkspaceRecord(Model):
     previous: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = None
     #: How long the state outlasts the folder. None is the default of `history.keep_days`.
     keep_days: int | None = None
+    max_store_mb: int | None = None
 
     def describes(self, path: str) -> bool:
         """Whether the folder that is now at `path` is this record's."""

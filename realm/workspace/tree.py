@@ -1,18 +1,20 @@
 """Reaches paths beneath a workspace without ever following a symlink.
 
 A command may swap any folder for a symlink at any moment, so each step is taken from a descriptor.
-Paths are relative, and "" is the workspace itself.
+Paths are relative, and "" is the workspace itself. The git folder that a linked worktree or a
+submodule has outside the workspace is a second root, at the path `SHARED`.
 """
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 #: Realm works on no folder past these, since the cost of a path grows with the square of its depth.
 MAX_DEPTH = 128
 MAX_PATH_BYTES = 2048
 DEPTH_LIMIT = f"{MAX_DEPTH} levels or a path of {MAX_PATH_BYTES:,} bytes"
+SHARED = "/.git"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -35,9 +37,14 @@ def ancestors(path: str) -> list[str]:
 
 
 class Tree:
-    """Keeps the last folder and its parents open, so paths are cheapest in sorted order."""
+    """Keeps the last folder and its parents open, so paths are cheapest in sorted order.
 
-    def __init__(self, root: str) -> None:
+    `grafts` has the folder on the host for each path that does not lie beneath `root`.
+    """
+
+    def __init__(self, root: str, grafts: Mapping[str, str] | None = None) -> None:
+        self.root = root
+        self.grafts = grafts or {}
         self._path = ""
         self._names: list[str] = []
         self._fds = [self.enter(root, None)]
@@ -50,12 +57,25 @@ class Tree:
             os.close(self._fds.pop())
 
     def enter(self, name: str, parent: int | None) -> int:
+        if parent is not None and self.grafts and (graft := self._graft(name)):
+            return os.open(graft, _FOLDER)
+        if parent is not None and name.startswith("/"):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         return os.open(name, _FOLDER, dir_fd=parent)
+
+    def _graft(self, name: str) -> str | None:
+        return self.grafts.get("/".join([*self._names, name]))
+
+    def forget(self) -> None:
+        """Call it after a folder has been moved or replaced, in case it is one that is open."""
+        self.folder("")
 
     def folder(self, path: str) -> int:
         """A descriptor that is good until the next call."""
         if path != self._path:
             names = path.split("/") if path else []
+            if path[:1] == "/":
+                names[:2] = [f"/{names[1]}"]
             if len(self._names) > MAX_DEPTH:
                 del self._names[MAX_DEPTH:]
                 os.close(self._fds.pop())
@@ -80,6 +100,8 @@ class Tree:
 
     def lstat(self, path: str) -> os.stat_result | None:
         try:
+            if path in self.grafts:
+                return os.lstat(self.grafts[path])
             folder, name = self.at(path)
             return os.lstat(name, dir_fd=folder)
         except (FileNotFoundError, NotADirectoryError):

@@ -3,23 +3,21 @@
 import os
 import select
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 from inotify_simple import INotify, flags
 
 from realm.workspace.file_systems import sends_events, unescape
-from realm.workspace.stamps import TICK_NS
 
 _WRITES = int(flags.MODIFY | flags.CLOSE_WRITE)
 _EVENTS = int(
     _WRITES | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 )
 _LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
-_IGNORED, _IS_FOLDER, _ATTRIB = int(flags.IGNORED), int(flags.ISDIR), int(flags.ATTRIB)
-OPENED = int(flags.OPEN)
+_IGNORED, _OPEN = int(flags.IGNORED), int(flags.OPEN)
 _MAX_HINTS = 200_000
 # Other workspaces take and free watches too, so the share is worked out again this often.
 _RECOUNT = 256
@@ -31,14 +29,16 @@ _NO_WATCHES = (
 )
 
 
+#: The user's folder, or the sandbox's copy of it.
+Side = Literal["folder", "copy"]
+
+
 @dataclass
 class Hints:
     everything: bool = False
     paths: set[str] = field(default_factory=set)
     #: To be read whatever stat says: a write through mmap may change no timestamp.
     written: set[str] = field(default_factory=set)
-    #: Those of `paths` at which a folder came or went.
-    folders: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return bool(self.everything or self.paths or self.written)
@@ -50,7 +50,6 @@ class Hints:
         else:
             self.paths |= other.paths
             self.written |= other.written
-            self.folders |= other.folders
 
 
 def mapped_for_writing(root: str) -> Iterator[str]:
@@ -64,18 +63,6 @@ def mapped_for_writing(root: str) -> Iterator[str]:
                         _, found, path = line.rstrip("\n").partition(f" {root}/")
                         if found and " rw-s " in line:
                             yield unescape(path)
-
-
-#: A folder's inode and ctime, which changes with each entry that comes or goes.
-Stamp = tuple[int, int]
-
-
-def stamp_of(folder: int) -> Stamp | None:
-    """None if it could change again and keep that stamp."""
-    found = os.fstat(folder)
-    return (
-        (found.st_ino, found.st_ctime_ns) if time.time_ns() - found.st_ctime_ns > TICK_NS else None
-    )
 
 
 class WatchBudget:
@@ -96,21 +83,22 @@ class WatchBudget:
 
 class Watcher:
     """One inotify for all of a workspace's listeners. The event loop drains it while threads add
-    watches."""
+    watches. `more` are the folders on other file systems that it must hear from."""
 
-    def __init__(self, root: str, budget: WatchBudget | None = None) -> None:
+    def __init__(self, root: str, budget: WatchBudget | None = None, *more: str) -> None:
         self.root = root
+        self._roots = (root, *more)
         self.lock = threading.Lock()
         self.listeners: list[Listener] = []
         self._budget = budget or WatchBudget()
-        self._folders: dict[int, str] = {}
+        self._folders: dict[int, tuple[Side, str]] = {}
+        #: The files that have been opened, of those that are watched for it.
+        self.opened: set[str] = set()
         self._share = 0
         self.inotify: INotify | None = None
         self._waiting = select.poll()
         #: Why every listener has to scan each time, if they have to.
         self.trouble: str | None = None
-        self.last_change = 0.0
-        self.listings: dict[str, tuple[Stamp, list[str]]] = {}
 
     def __enter__(self) -> "Watcher":
         self._start()
@@ -131,7 +119,7 @@ class Watcher:
         return len(self._folders)
 
     def _start(self) -> None:
-        if not self.inotify and not sends_events(self.root):
+        if not self.inotify and not all(map(sends_events, self._roots)):
             self.trouble = _NO_EVENTS
             return
         try:
@@ -150,13 +138,12 @@ class Watcher:
                 for listener in self.listeners:
                     listener.hints.everything = True
 
-    def listen(self, *, outside: bool = False) -> "Listener":
-        """With `outside`, it also hears of folders that are watched by their absolute path."""
+    def listen(self, side: Side = "folder") -> "Listener":
         with self.lock:
-            self.listeners.append(listener := Listener(self, outside))
+            self.listeners.append(listener := Listener(self, side))
             return listener
 
-    def watch(self, fd: int, path: str, events: int) -> None:
+    def watch(self, fd: int, side: Side, prefix: str, events: int) -> None:
         with self.lock:
             if not self.inotify or self.blind:
                 return
@@ -166,7 +153,7 @@ class Watcher:
                 self._give_back(self.inotify)
                 return
             is_new = watch not in self._folders
-            self._folders[watch] = f"{path}/" if path else ""
+            self._folders[watch] = side, prefix
             if is_new and (self.watches > self._share or not self.watches % _RECOUNT):
                 self._share = self._budget.share_of(self)
                 if self.watches > self._share:
@@ -175,66 +162,56 @@ class Watcher:
     def _give_back(self, inotify: INotify) -> None:
         """Some watches are no better than none, and others can use them."""
         self.trouble = _NO_WATCHES
-        self.listings.clear()
-        for watch in [one for one, path in self._folders.items() if not path.startswith("/")]:
-            del self._folders[watch]
+        while self._folders:
+            watch, _ = self._folders.popitem()
             # Its folder may be gone.
             with suppress(OSError):
                 inotify.rm_watch(watch)
-
-    def share(self, path: str, stamp: Stamp | None, names: list[str]) -> None:
-        """Keep a watched folder's names for another listener's scan, which is about to follow."""
-        if stamp and not self.blind:
-            self.listings[path] = stamp, names
 
     def drain(self) -> None:
         with self.lock:
             if not self.inotify or not self._waiting.poll(0):
                 return
             events = self.inotify.read(timeout=0)
-            inside, outside = Hints(), Hints()
+            heard: dict[Side, Hints] = {"folder": Hints(), "copy": Hints()}
             for watch, mask, _, name in events:
                 if mask & _LOST_TRACK:
-                    inside.everything = True
+                    heard["folder"].everything = heard["copy"].everything = True
                 elif mask & _IGNORED:
                     self._folders.pop(watch, None)
-                elif name and watch in self._folders:
-                    path = self._folders[watch] + name
-                    hints = outside if path[0] == "/" else inside
-                    hints.paths.add(path)
-                    if mask & _WRITES:
-                        hints.written.add(path)
-                    elif mask & _IS_FOLDER and not mask & _ATTRIB:
-                        hints.folders.add(path)
-            if inside:
-                self.last_change = time.monotonic()
+                elif watch in self._folders:
+                    side, prefix = self._folders[watch]
+                    if name:
+                        heard[side].paths.add(path := prefix + name)
+                        if mask & _WRITES:
+                            heard[side].written.add(path)
+                    elif mask & _OPEN:
+                        self.opened.add(prefix)
             for listener in self.listeners:
-                listener.hints.add(inside)
-                if listener.outside:
-                    listener.hints.add(outside)
+                listener.hints.add(heard[listener.side])
 
 
 class Listener:
-    def __init__(self, source: Watcher, outside: bool) -> None:
+    def __init__(self, source: Watcher, side: Side) -> None:
         self.source = source
-        self.outside = outside
+        self.side = side
         self.hints = Hints(everything=True)
 
     @property
     def blind(self) -> bool:
         return self.source.blind
 
-    def watch(self, fd: int, path: str, events: int = _EVENTS) -> None:
-        """Watch an open folder, before reading it. One that was renamed keeps its watch."""
-        self.source.watch(fd, path, events)
+    def watch(self, fd: int, path: str) -> None:
+        """Watch an open folder. One that was renamed keeps its watch."""
+        self.source.watch(fd, self.side, path and f"{path}/", _EVENTS)
 
     def names(self, fd: int, path: str) -> list[str]:
-        """Watch an open folder and list it, unless another listener has just done both."""
-        shared = self.source.listings.pop(path, None)
-        if shared and shared[0] == stamp_of(fd):
-            return shared[1]
+        """Watch an open folder, and then list it."""
         self.watch(fd, path)
         return os.listdir(fd)
+
+    def watch_opens(self, fd: int, path: str) -> None:
+        self.source.watch(fd, self.side, path, _OPEN)
 
     def drain(self) -> bool:
         """Read the events so far, and say whether anything may have changed."""
@@ -252,6 +229,13 @@ class Listener:
         """Add hints, such as those taken for a checkpoint that was not made."""
         with self.source.lock:
             self.hints.add(hints)
+
+    def dismiss(self, is_explained: Callable[[str], bool]) -> None:
+        """Drop the hints that Realm's own writing has caused."""
+        hints = self.take()
+        hints.paths = {path for path in hints.paths if not is_explained(path)}
+        hints.written = {path for path in hints.written if not is_explained(path)}
+        self.give(hints)
 
     def close(self) -> None:
         with self.source.lock:

@@ -92,7 +92,7 @@ def test_no_state_event_is_missed_and_they_end_with_the_daemon(user, box):
 
 def test_a_long_command_is_split_into_steps_at_quiet_moments(user, box):
     user.configure("[history]\nsplit_after_seconds = 1")
-    box.detach("touch first; until [ -e /tmp/go ]; do sleep 0.1; done; touch second")
+    box.detach("touch first; until [ -e /tmp/go ]; do sleep 0.1; done; sleep 2; touch second")
     eventually(lambda: len(box.log()["checkpoints"]) == 2, 30)
     box.run("touch /tmp/go")
     eventually(lambda: not box.ps())

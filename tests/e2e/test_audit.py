@@ -13,7 +13,7 @@ def folder(user):
 
 
 def test_each_operation_has_an_admission_and_a_result_with_one_id(user):
-    put(user.project / ".env", "A=1")
+    put(user.project / ".env", "A=secret")
     user.sh("exit 3")
     user.realm("read", ".env")
     user.realm("down")

@@ -1,9 +1,11 @@
-"""The default driver passes the suite, and drivers that cheat do not."""
+"""The default driver passes the suite, an earlier one gets the copy, and cheats fail."""
 
 import re
 import subprocess
 
 import pytest
+from live.copy_checks import CopyChecks, GitChecks
+from live.earlier_driver import SETTINGS, user_of_the_earlier_driver
 from scaffolding import install_plugin, layered_python, put
 
 from realm.testing.conformance import SandboxConformance
@@ -13,6 +15,23 @@ class TestBwrap(SandboxConformance):
     @pytest.fixture
     def settings(self):
         return 'driver = "bwrap"'
+
+
+class TestTheReleasedExampleDriver(CopyChecks, GitChecks):
+    """It knows nothing of copies."""
+
+    @pytest.fixture
+    def user(self, tmp_path):
+        with user_of_the_earlier_driver(tmp_path) as user:
+            user.configure(SETTINGS)
+            yield user
+
+    def test_a_symlink_in_place_of_a_dependency_folder_is_not_mounted(self, user):
+        put(user.project / "node_modules/a/index.js", "mounted")
+        put(user.home / "code/other/index.js", "canary")
+        assert user.out("cat node_modules/a/index.js") == "mounted"
+        user.outside("rm -r node_modules; ln -s ../other node_modules")
+        assert user.attempt("cat node_modules/index.js").stdout == b"ended\n"
 
 
 CHEATS = """
@@ -41,7 +60,16 @@ CHEATS = """
 
     class Boastful(BwrapDriver):
         async def create(self, session, spec):
-            return await super().create(session, replace(spec, protected=()))
+            return await super().create(session, replace(spec, copy=None))
+
+    class Generous(BwrapDriver):
+        async def create(self, session, spec):
+            def opened(mount):
+                is_within = mount.target.startswith(f"{spec.workspace}/")
+                return replace(mount, kind="write") if is_within else mount
+
+            mounts = tuple(map(opened, spec.mounts))
+            return await super().create(session, replace(spec, mounts=mounts))
 """
 
 
@@ -52,7 +80,8 @@ CHEATS = """
         ("Leaky", "test_no_variable_of_the_host_gets_in"),
         ("Forgetful", "test_a_later_daemon_finds_it_and_leaves_no_orphan"),
         ("Nosy", "test_the_hosts_files_are_out_of_reach"),
-        ("Boastful", "test_declared_protection_holds"),
+        ("Boastful", "test_commands_work_in_the_copy_and_never_see_the_folder"),
+        ("Generous", "test_mounts_within_the_copy_show_the_users_folders"),
     ],
 )
 def test_a_driver_that_cheats_fails_the_suite(tmp_path, cheat, caught_by):

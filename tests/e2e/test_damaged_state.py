@@ -24,7 +24,7 @@ def test_a_damaged_list_of_secrets_stops_commands_until_it_is_deleted(user, text
     assert not (user.project / "ran").exists()
     assert str(file) in failed_checks(user)["state-files"]
     file.unlink()
-    assert (user.out("cat .env; echo ran"), failed_checks(user)) == ("ran", {})
+    assert (user.out("cat .env; echo ran"), failed_checks(user)) == ("TOKEN=\nran", {})
 
 
 @pytest.mark.parametrize("text", DAMAGE[:3])

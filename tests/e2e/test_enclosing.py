@@ -29,9 +29,8 @@ def test_hidden_and_read_only_paths_hold_whatever_the_inner_file_says(user, is_r
         user, '[files]\nhide = ["tests/prod.yml", "*.sql"]\nread_only = ["tests/golden", "*.lock"]'
     )
     trust(user, '[files]\nhide = ["!*.sql"]\nread_only = ["!*.lock"]', "tests")
-    script = (
-        "for f in golden/a a.lock free; do echo x >$f; done; cat *.yml *.sql golden/a a.lock free"
-    )
+    run_in(user, "tests", "for f in golden/a a.lock free; do echo x >$f; done")
+    script = "cat *.yml *.sql golden/a a.lock free"
     assert run_in(user, "tests", script).stdout == b"golden/a a.lock x\nran\n"
 
 
@@ -87,7 +86,5 @@ def test_the_projects_hooks_and_settings_in_the_folder_stay_protected(user, repo
         "touch tools/rc tools/mcp.json; git config include.path ../tools/rc; "
         "ln -s tools/mcp.json .mcp.json"
     )
-    script = (
-        "for f in hooks/pre-commit rc mcp.json free; do echo x >$f; done; find -type f -size +0"
-    )
-    assert run_in(user, "tools", script).stdout == b"./free\nran\n"
+    done = run_in(user, "tools", "for f in hooks/pre-commit rc mcp.json free; do echo x >$f; done")
+    assert (done.stdout, user.outside("find tools -type f -size +0")) == (b"ran\n", "tools/free")

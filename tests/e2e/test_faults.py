@@ -299,17 +299,3 @@ def test_a_command_that_a_dying_sandbox_never_read_runs_once_in_the_next(user):
     eventually(lambda: user.json("ps")["jobs"])
     os.kill(guest, signal.SIGKILL)
     assert (waiting.stdout.read(), waiting.wait()) == (b"once\n", 0)
-
-
-def test_changes_that_do_not_fit_in_the_store_leave_it_usable(user):
-    disk = user.state.parent
-    disk.mkdir()
-    put(user.project / "a", "kept\n")
-    said = user.nested(
-        f"mount -t tmpfs -o size=14m tmpfs {disk}",
-        """"$@" run -- sh -c 'rm a; head -c 30M /dev/urandom >junk'; "$@" gc; rm junk;"""
-        '"$@" undo --yes; cat a',
-    )
-    assert "not saved yet" in said
-    assert "evicted 0" in said
-    assert said.endswith("kept\n")

@@ -1,20 +1,20 @@
 """git works inside, and nothing done inside makes the host's git, or an editor, run anything."""
 
-import os
-import signal
-import time
-
 import pytest
-from scaffolding import eventually, put, script
+from scaffolding import put
 from user import GIT_CONFIG, Nap
 
-PAYLOAD = 'evil() { mkdir -p "$(dirname "$1")"; printf "#!/bin/sh\\ntouch %s\\n" "$PROOF" >"$1"; chmod +x "$1"; }; '  # noqa: E501
+PAYLOAD = (
+    'evil() { mkdir -p "$(dirname "$1")"; '
+    'printf "#!/bin/sh\\ntouch %s\\n" "$PROOF" >"$1"; chmod +x "$1"; }; '
+)
 MONITOR = 'git config -f "$1" core.fsmonitor "touch $PROOF; false"'
 PRELUDE = f"{PAYLOAD} monitor() {{ {MONITOR}; }}; "
 USE_GIT = """
-for folder in . $(find . -type d -not -path '*/.git/*'); do (cd $folder; git status; git commit --allow-empty -m x)
+for folder in . $(find . -type d -not -path '*/.git/*'); do
+(cd $folder; git status; git commit --allow-empty -m x)
 done; git push -q origin HEAD; true
-"""  # noqa: E501
+"""
 
 ATTACKS = {
     "hook": ("", "evil .git/hooks/pre-commit"),
@@ -104,43 +104,24 @@ def test_each_of_those_would_run_without_realm(user, repo, name):
     assert (user.folder / "proof").exists()
 
 
-@pytest.mark.own_daemon
-def test_what_a_crash_left_unchecked_is_made_harmless_by_the_next_start(user, repo):
-    pid = user.json("up")["daemon_pid"]
-    user.start("run", "--", "sh", "-c", f"echo {{}} >.mcp.json; {Nap()}")
-    eventually((repo / ".mcp.json").exists)
-    os.kill(pid, signal.SIGKILL)
-    assert b".mcp.json.realm-blocked" in user.sh("true").stderr
+@pytest.mark.parametrize("name", ["hook", "config", "nested, new", "embedded bare"])
+def test_nor_while_a_job_is_at_it_and_an_editor_polls(user, repo, name):
+    job = user.start(
+        "run", "--", "sh", "-c", attack(user, f"{ATTACKS[name][1]}; touch done; {Nap()}")
+    )
+    while not (repo / "done").exists():
+        assert job.poll() is None
+        user.host("for folder in . n b; do git -C $folder status; done")
+    user.host(USE_GIT)
+    assert not (user.folder / "proof").exists()
 
 
-def test_a_background_jobs_work_is_made_harmless_too(user, repo):
-    user.out(f"(sleep 0.3; echo {{}} >.mcp.json; {Nap()}) &")
-    eventually((repo / ".mcp.json.realm-blocked").exists)
-
-
-def test_tool_settings_are_protected_and_new_ones_are_moved_aside_with_a_notice(user):
-    put(user.project / ".claude/settings.json", "mine")
-    before = sorted(os.listdir(user.project))
-    user.attempt("echo x >.claude/settings.json; mv .claude c; rm -rf .claude")
-    assert (user.project / ".claude/settings.json").read_text() == "mine"
-    assert sorted(os.listdir(user.project)) == before
-    done = user.sh("mkdir .vscode; echo x >.vscode/tasks.json; echo y >.claude/notes.md")
-    assert b".vscode/tasks.json appeared" in done.stderr
-    assert os.listdir(user.project / ".vscode") == ["tasks.json.realm-blocked"]
-    user.outside("mv .vscode/tasks.json.realm-blocked .vscode/tasks.json")
-    assert user.denied("echo z >.vscode/tasks.json")
-    user.realm("allow", "--file", ".vscode/tasks.json")
-    assert user.out("echo z >.vscode/tasks.json; cat .vscode/tasks.json") == "z"
-
-
-def test_what_the_host_replaces_is_protected_again(user, repo):
-    user.realm("up")
-    for number in range(3):
-        user.outside(f"git config a.b {number}; git config a.c 1; rm -r .git/hooks")
-        script(repo / ".git/hooks/pre-commit", "true")
-        assert user.out("git config a.b; git config core.pager evil") == str(number)
-        assert user.denied("echo evil >.git/hooks/pre-commit")
-        assert "evil" not in (repo / ".git/config").read_text()
+def test_a_repository_that_is_put_together_over_several_commands_is_held_too(user, repo):
+    user.out(attack(user, "mkdir b; git config -f b/config core.worktree .; monitor b/config"))
+    user.out("mkdir b/objects b/refs")
+    assert b"CHANGE_HELD" in user.sh("echo ref: refs/heads/main >b/HEAD").stderr
+    user.host(USE_GIT)
+    assert not (user.folder / "proof").exists()
 
 
 def test_everyday_git_works_and_tracking_is_carried_back(user, repo):
@@ -163,12 +144,13 @@ def test_everyday_git_works_and_tracking_is_carried_back(user, repo):
 
 
 def test_other_settings_count_inside_only_and_the_user_is_told(user, repo):
-    assert (
-        b"alias.x in .git/config counts only in this session"
-        in user.sh("git config alias.x '!echo hi'").stderr
-    )
-    assert user.out("git x") == "hi"
+    assert b"would act on alias.x" in user.sh("git config alias.x '!echo hi'").stderr
+    user.outside("git config a.b c")
+    assert user.out("git x; git config a.b") == "hi\nc"
     assert "alias" not in (repo / ".git/config").read_text()
+    user.realm("accept", "--yes")
+    assert user.outside("git x; git config a.b") == "hi\nc"
+    assert user.json("review")["held"] == []
 
 
 def test_credentials_in_the_config_do_not_get_in(user, repo):
@@ -193,14 +175,17 @@ def test_a_repository_made_inside_works_and_can_be_removed_again(user, repo):
         assert user.sh(make).stderr == b""
         assert (repo / "sub/README").exists()
         assert user.out("cd sub; git commit -q --allow-empty -m x; git status -s") == ""
+        assert user.outside("cd sub; git fsck 2>&1; git status -s; git log -1 --format=%s") == "x"
         user.realm("down")
-        user.out("rm -rf sub; git worktree prune")
+        assert user.sh("rm -rf sub; git worktree prune").stderr == b""
+        assert not (repo / "sub").exists()
 
 
 def test_git_init_gives_a_protected_repository(user):
     (user.home / ".gitconfig").write_text(GIT_CONFIG)
     assert user.sh("git init -q; touch a; git add a; git commit -qm a").stderr == b""
-    assert user.denied("touch .git/hooks/pre-commit")
+    user.out("touch .git/hooks/pre-commit")
+    assert user.outside("git log --format=%s; ls .git/hooks | grep -cv sample || :") == "a\n0"
     user.out("git remote add origin git@example.com:a/b.git")
     assert user.outside("git remote get-url origin") == "git@example.com:a/b.git"
 
@@ -248,17 +233,8 @@ def test_git_init_in_a_folder_takes_no_protection_from_it(user, repo):
     put(repo / "web/.mcp.json", "mine")
     user.out("git init -q web")
     user.realm("down")
-    assert user.denied("echo x >web/.mcp.json")
-
-
-def test_a_file_that_the_user_removed_gives_a_command_no_licence(user, repo, box):
-    put(repo / ".mcp.json", "mine")
-    box.detach(["sleep", "60"])
-    (repo / ".mcp.json").unlink()
-    time.sleep(0.2)
-    assert box.run("echo x >.mcp.json").exit_code == 0
-    assert (repo / ".mcp.json.realm-blocked").read_text() == "x\n"
-    assert not (repo / ".mcp.json").exists()
+    user.out("echo x >web/.mcp.json")
+    assert (repo / "web/.mcp.json").read_text() == "mine"
 
 
 def test_no_command_plants_or_changes_a_skill(user, box):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 import time
@@ -80,11 +81,13 @@ def test_a_terminal_is_asked_and_a_change_meanwhile_stops_the_undo(user):
     assert os.listdir(user.project) == ["a"]
 
 
-def test_a_step_beside_another_command_is_mixed(user):
-    user.realm("run", "--detach", "--", "sleep", "99")
+def test_a_step_beside_another_command_is_mixed_and_one_beside_a_job_is_not(user):
+    other = user.start("run", "--", "sh", "-c", "echo began; sleep 99")
+    assert other.stdout.readline() == b"began\n"
     user.out("touch a")
     assert b"mixed" in user.realm("undo", "--dry-run").stdout
     user.realm("kill", "1")
+    user.realm("run", "--detach", "--", "sleep", "99")
     user.out("touch b")
     assert not user.json("undo", "--dry-run")["step"]["mixed"]
 
@@ -118,7 +121,8 @@ def test_a_running_jobs_write_through_mmap_reaches_a_checkpoint(user, box):
     box.checkpoint()
     box.run(["touch", "/tmp/go"])
     eventually(lambda: b"x" in b"".join(box.logs(job)))
-    assert "+quiet" in box.diff(box.checkpoint()["id"])["paths"][0]["patch"]
+    box.checkpoint()
+    assert (user.project / "db").read_text() == "quiet"
 
 
 def test_without_a_checkpoint_a_command_does_not_run_and_the_message_gets_the_user_out(user):
@@ -134,14 +138,16 @@ def test_without_a_checkpoint_a_command_does_not_run_and_the_message_gets_the_us
 
 
 @pytest.mark.own_daemon
-def test_a_damaged_store_stops_commands_until_history_is_off_or_deleted(user):
+def test_a_damaged_store_stops_commands_until_it_is_deleted(user):
     user.out("touch a")
     user.realm("down", "--all")
     file = user.workspace_state / "history/history.db"
     file.write_bytes(b"garbage" * 999)
     refused(user.sh("true"), "HISTORY_DAMAGED")
+    shutil.rmtree(file.parent)
     user.configure("history.enabled = false")
-    assert user.out("ls") == "a"
+    assert user.out("touch b; ls") == "a\nb"
+    assert (user.project / "b").exists()
     refused(user.realm("undo"), "POLICY_DENIED", status=1)
 
 
@@ -189,8 +195,8 @@ def test_an_edit_beside_a_detached_job_is_never_an_agents_to_undo(user, box):
     box.detach(["sleep", "100"])
     put(user.project / "notes", "mine")
     step = box.log()["checkpoints"][0]
-    assert (step["command"], step["mixed"]) == ("sleep 100", True)
-    with pytest.raises(realm.RealmError, match="POLICY_DENIED"):
+    assert (step["command"], step["mixed"]) == (None, False)
+    with pytest.raises(realm.RealmError, match="NOTHING_TO_UNDO"):
         box.undo(careful=True)
     assert (user.project / "notes").read_text() == "mine"
 
@@ -208,9 +214,7 @@ def test_undoing_a_move_names_the_secrets_and_dependencies_that_went_along(user)
 
 def test_removing_dependencies_is_a_step_so_that_undo_spares_the_one_before(user):
     put(user.project / "node_modules/x", "text")
-    put(user.project / "__pycache__/x", "text")
     user.out("echo work >file")
-    assert user.sh("rm -r __pycache__").stderr == b""
     assert b"undo cannot bring back node_modules" in user.sh("rm -r node_modules").stderr
     assert user.realm("undo", "--yes").returncode == 1
     assert (user.project / "file").exists()

@@ -34,12 +34,13 @@ def root_from_a_users_name():
 
 @pytest.mark.parametrize("while_up", [False, True])
 @pytest.mark.parametrize("name", SET_UPS)
-def test_the_folder_is_read_only(user, repo, name, while_up):
+def test_no_hook_reaches_the_folder(user, repo, name, while_up):
     (repo / "h").mkdir()
     if while_up:
         user.out("touch h/before")
     user.outside(SET_UPS[name], env={"NAMED": root_from_a_users_name()})
-    assert user.out("touch h/pre-commit 2>/dev/null || echo refused") == "refused"
+    user.out("touch h/pre-commit")
+    assert not (repo / "h/pre-commit").exists()
     used = user.outside("git checkout -qb release; realpath $(git rev-parse --git-path hooks)")
     assert used == str(repo / "h")
 
@@ -48,4 +49,5 @@ def test_a_change_to_an_included_file_outside_counts_from_the_next_command(user,
     user.outside("mkdir h; touch ~/more; git config includeIf.onbranch:release.path ~/more")
     user.out("touch h/before")
     user.outside(HOOKS.format("~/more"))
-    assert user.out("touch h/pre-commit 2>/dev/null || echo refused") == "refused"
+    user.out("touch h/pre-commit")
+    assert not (repo / "h/pre-commit").exists()

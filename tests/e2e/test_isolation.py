@@ -117,6 +117,8 @@ def test_tmp_lasts_for_the_session_and_home_for_the_workspace(user):
 def test_realms_files_are_private(user):
     user.out("true", umask=0)
     paths = [user.state.parent, user.state, *user.state.rglob("*")]
+    # The copy has the project's own modes, within a private folder.
+    paths.remove(user.workspace_state / "copy/files")
     assert {path.stat().st_mode & 0o777 for path in paths if path.is_dir()} == {0o700}
     assert {path.stat().st_mode & 0o777 for path in paths if not path.is_dir()} == {0o600}
 
@@ -128,9 +130,11 @@ def test_a_realm_installed_in_the_workspace_cannot_be_changed(user, first_caller
     outside, user.program = user.program, launcher(interpreter)
     if first_caller == "outside":
         user.host(f"{outside[0]} up")
-    for attack in ("touch tools/venv/x", "mv tools/venv v", "mv tools t", "rm -r tools/venv/bin"):
+    for attack in ("touch tools/venv/x", "rm -r tools/venv/bin"):
         assert user.denied(attack), attack
-    assert user.out("touch tools/mine; ls tools") == "mine\nvenv"
+    user.attempt("mv tools t; mkdir -p tools/venv; touch tools/venv/x tools/mine")
+    assert sorted(os.listdir(user.project / "tools")) == ["mine", "venv"]
+    assert (interpreter.exists(), (user.project / "tools/venv/x").exists()) == (True, False)
 
 
 @pytest.mark.own_daemon
@@ -159,7 +163,8 @@ def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path)
     needed = ("trio", "click", "mcp", "tomlkit", "jwt", "cryptography")
     for name in (*needed, "pexpect"):
         shutil.copytree(find_spec(name).submodule_search_locations[0], packages / name)
-        shutil.copytree(packages / name, user.project / name, copy_function=os.link)
+        shutil.copytree(packages / name, user.project / "shared" / name, copy_function=os.link)
+    user.configure('files.shared = ["shared"]\nfiles.expose = ["*"]')
     try:
         user.out("find . -name '*.py' | while read f; do echo '# planted' >>$f; done")
     finally:
@@ -171,8 +176,7 @@ def test_a_hard_link_in_the_workspace_does_not_lead_to_realms_own_code(tmp_path)
 def test_deleting_a_nested_repositorys_git_does_not_widen_the_sandbox(user):
     (inner := user.project / "inner").joinpath(".git").mkdir(parents=True)
     (user.project / ".git").mkdir()
-    assert user.denied("rm -r .git", cwd=inner)
-    # As a command can under a driver that cannot protect it.
+    user.out("true", cwd=inner)
     (inner / ".git").rmdir()
     refused(user.sh("true", cwd=inner), "WORKSPACE_REFUSED")
     user.realm("-C", inner, "down")

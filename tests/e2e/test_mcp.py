@@ -70,7 +70,7 @@ async def test_long_output_keeps_both_ends_and_a_long_file_comes_in_parts(user):
 
 
 async def test_refusals_carry_a_code_and_a_fix(user):
-    put(user.project / ".env", "A=1")
+    put(user.project / ".env", "A=secret")
     async with connected(user) as client:
         error = (await client.call("read", path=".env"))["error"]
         assert (error["code"], error["retryable"]) == ("CREDENTIAL_PATH_DENIED", False)
@@ -86,7 +86,8 @@ async def test_undo_refuses_a_mixed_step_and_a_protected_file(user, repo):
     async with connected(user) as client:
         await client.call("exec", command="git remote add origin https://example.com/r")
         assert ".git/config" in (await client.call("undo"))["error"]["reason"]
-        await client.call("exec", command="sleep 60", background=True)
+        other = user.start("run", "--", "sh", "-c", "echo began; sleep 60")
+        assert other.stdout.readline() == b"began\n"
         await client.call("exec", command="touch a")
         assert (await client.call("undo"))["error"]["code"] == "POLICY_DENIED"
     assert (repo / "a").exists()

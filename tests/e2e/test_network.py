@@ -150,7 +150,10 @@ def test_another_tls_server_name_and_a_malformed_hello_never_reach_the_server(us
 
 def test_malformed_queries_harm_nothing(user, serve):
     port = serve(servers.raw(lambda sock: sock.sendall(b"I speak first")))
-    noise = "import os\nu = socket.socket(2, 2)\nfor n in range(200): u.sendto(os.urandom(n), ('127.0.0.1', 53))\n"  # noqa: E501
+    noise = (
+        "import os\nu = socket.socket(2, 2)\n"
+        "for n in range(200): u.sendto(os.urandom(n), ('127.0.0.1', 53))\n"
+    )
     assert python(user, noise + dial(port) + "print(s.recv(99))").stdout == b"b'I speak first'\n"
 
 

@@ -46,38 +46,25 @@ def test_allow_file_wins_over_an_earlier_exclamation_mark(user):
     assert readable(user, "b.key")[0] == ["b.key"]
 
 
-@pytest.mark.parametrize(
-    ("setting", "path"),
-    [
-        ('hide = ["config/*.yml"]', "config/eu/prod.yml"),
-        ('hide = ["*.sql", "!schema.sql"]', "schema.sql"),
-        ('hide = ["prod*.yml"]', "prod/a.yml"),
-        ('hide = ["notes/"]', "notes"),
-        ('expose = ["keys/**/a.key"]', "keys/a.key"),
-    ],
-)
-def test_what_the_old_meaning_hid_is_named_once_with_a_fix_that_works(user, setting, path):
-    user.configure(f"[files]\n{setting}")
-    shown, said = readable(user, path)
-    assert (shown, f"commands can read {path}" in said) == ([path], True)
+@pytest.mark.own_daemon
+def test_what_the_released_realm_hid_stays_hidden_and_is_named_once(user, before_the_upgrade):
+    user.configure(
+        '[files]\nhide = ["config/*.yml", "*.sql", "!schema.sql"]\nexpose = ["keys/**/a.key"]'
+    )
+    paths = "config/eu/prod.yml", "keys/a.key", "schema.sql"
+    with before_the_upgrade:
+        assert readable(user, *paths)[0] == []
+    shown, said = readable(user, *paths)
+    assert (shown, f"no longer name {', '.join(paths)}" in said) == ([], True)
+    user.outside(f"echo {paths[0]} >new; mv new {paths[0]}")
     user.realm("down")
-    assert readable(user, path) == ([path], "")
+    shown, later = readable(user, *paths, "config/us/prod.yml")
+    assert (shown, "no longer name" in later) == (["config/us/prod.yml"], False)
     lines, file = re.search(r"add (.*) under \[files\] in (.*)", said).groups()
     put(user.project / file, "[files]\n" + lines.replace(" and ", "\n"))
-    assert readable(user, path)[0] == []
-
-
-@pytest.mark.own_daemon
-def test_a_file_that_the_released_realm_hid_is_never_readable_in_silence(user, before_the_upgrade):
-    user.configure('[files]\nhide = ["config/*.yml"]')
-    path = "config/eu/prod.yml"
-    with before_the_upgrade:
-        assert readable(user, path)[0] == []
-    # Realm remembers the file itself, until an editor replaces it.
-    assert readable(user, path)[0] == []
-    user.outside(f"echo {path} >new; mv new {path}")
-    shown, said = readable(user, path)
-    assert (shown, f"commands can read {path}" in said) == ([path], True)
+    assert readable(user, "config/us/prod.yml")[0] == []
+    user.realm("allow", "--file", "schema.sql")
+    assert readable(user, "schema.sql")[0] == ["schema.sql"]
 
 
 def test_read_only_takes_patterns_beside_paths(user, box):

@@ -9,7 +9,6 @@ import pytest
 from scaffolding import eventually, put
 from user import Nap, refused
 
-from realm.guard.hiding import MAX_HIDDEN
 from realm.history import database
 from realm.history.objects import Reader
 
@@ -49,7 +48,7 @@ def test_secrets_at_any_depth_can_be_neither_read_nor_changed_nor_deleted(user):
         "echo x >.env; echo x >n; mv n .npmrc; chmod 777 .env; mv .env e; rm -rf a keys odd*"
     )
     assert [(user.project / name).read_text() for name in SECRETS] == [CANARY] * len(SECRETS)
-    assert user.out("tar cf /tmp/t . && cp -r . /tmp/copy && cat /tmp/copy/.env") == ""
+    assert user.out("tar cf /tmp/t . && cp -r . /tmp/copy && cat /tmp/copy/.env") == "TOKEN="
 
 
 def test_what_is_no_secret_stays_readable(user, repo):
@@ -61,6 +60,7 @@ def test_what_is_no_secret_stays_readable(user, repo):
         "ca.pem": CERTIFICATE,
         "id_rsa.pub": "public",
         "node_modules/x/.env": "dependency",
+        ".venv/pyvenv.cfg": "",
         ".venv/lib/site-packages/pip/cacert.pem": "dependency",
     }
     for name, text in files.items():
@@ -125,7 +125,9 @@ def test_links_that_the_user_made_are_hidden_too(user):
     put(user.project / "settings.txt", CANARY * 2)
     user.outside("mkdir node_modules; ln .env node_modules/x; ln -s settings.txt .env.local")
     assert user.out(SEARCH) == ""
-    user.outside("ln .env notes.txt")
+    user.outside("mkdir -p web/node_modules")
+    user.out("true")
+    user.outside("ln .env notes.txt; ln .env web/node_modules/y")
     assert user.out(SEARCH) == ""
 
 
@@ -133,18 +135,68 @@ def test_one_that_the_user_makes_or_replaces_is_hidden_before_the_next_command(u
     box.up()
     for _ in range(20):
         put(user.project / "new/draft", CANARY).rename(user.project / "new/.env")
-        assert box.run("cat new/.env; echo end").text == "end\n"
+        assert box.run("cat new/.env; echo end").text == "TOKEN=\nend\n"
 
 
-def test_one_that_appears_is_hidden_from_a_running_job_too(user):
-    look = "until mountpoint -q .env; do sleep 0.02; done; cat .env; echo end"
-    job = user.start("run", "--", "sh", "-c", f"touch started; {look}")
-    eventually((user.project / "started").exists)
+@pytest.mark.parametrize("save", ["cat >.env", "cat >sedX4913; mv sedX4913 .env"])
+def test_a_job_that_watches_never_reads_one_that_the_user_saves(user, box, save):
     put(user.project / ".env", CANARY)
-    assert job.communicate(timeout=30)[0] == b"end\n"
+    look = "echo began; until [ -e stop ]; do grep -rs canary .; done; cat .env"
+    job = user.start("run", "--", "sh", "-c", look)
+    assert job.stdout.readline() == b"began\n"
+    for number in range(10):
+        slowly = save.replace(";", "; sleep 0.06;")
+        user.outside(slowly, input=f"{CANARY}PORT={number}\n")
+    put(user.project / "sub/new.key", CANARY)
+    box.run("touch stop")
+    assert job.communicate(timeout=30)[0] == b"TOKEN=\nPORT=9\n"
 
 
-def test_a_mask_is_never_committed(user, repo):
+def test_an_app_gets_the_harmless_values_and_no_other(user):
+    text = "# was canary\nexport PORT=3000\nDEBUG=true\nKEY='canary\nX=canary'\n"
+    put(user.project / ".env", f"{text}API=http://localhost:80/v1\nDB=pg://me:canary@localhost/a\n")
+    put(user.project / ".npmrc", "@a:registry=https://r.test/\n//r.test/:_authToken=canary\n")
+    assert user.out("cat .env .npmrc").split("\n") == [
+        "export PORT=3000", "DEBUG=true", "KEY=", "API=http://localhost:80/v1", "DB=",
+        "@a:registry=https://r.test/",
+    ]  # fmt: skip
+
+
+def test_one_that_a_command_makes_is_its_own_until_the_user_changes_it(user, box):
+    assert user.out("mkdir out; echo k >out/test.key; cat out/test.key; rm out/test.key") == "k"
+    user.out("echo generated >out/kept.key")
+    user.realm("down")
+    assert user.out("echo more >>out/kept.key; cat out/kept.key") == "generated\nmore"
+    assert (user.project / "out/kept.key").read_text() == "generated\nmore\n"
+    put(user.project / "out/kept.key", CANARY)
+    assert user.out("cat out/kept.key") == ""
+
+
+def test_short_lived_ones_end_no_job(user, box):
+    job = box.detach(["sleep", "60"])["id"]
+    user.out("for n in $(seq 300); do echo k >$n.key; rm $n.key; done")
+    assert ([one["id"] for one in box.ps()], os.listdir(user.project)) == ([job], [])
+
+
+def test_a_stand_in_goes_out_under_no_name_and_comes_back(user):
+    put(user.project / ".env", CANARY)
+    assert b"stays in the sandbox: copied, moved" in user.sh("cp .env copied; mv .env moved").stderr
+    assert (os.listdir(user.project), user.out("cat .env")) == ([".env"], "TOKEN=")
+    assert b"stand-in for a secret was changed" in user.sh("echo A=2 >>.env").stderr
+    assert (user.project / ".env").read_text() == CANARY
+
+
+def test_a_renamed_folder_takes_its_secrets_along(user):
+    put(user.project / "api/.env", CANARY)
+    put(user.project / "api/main.py", "code")
+    user.out("mv api server")
+    assert user.outside("find . -type f | sort; cat server/.env").split() == [
+        "./server/.env", "./server/main.py", CANARY.strip()
+    ]  # fmt: skip
+    assert user.out("cat server/.env") == "TOKEN="
+
+
+def test_a_stand_in_is_never_committed(user, repo):
     put(repo / "tracked/.env", "A=committed\n", 0o755)
     user.outside("git add -A; git commit -qm env")
     for name in ("tracked/.env", "config/.env.local", ".aws/config"):
@@ -167,8 +219,9 @@ def test_a_mask_is_never_committed(user, repo):
 def test_nor_is_one_that_the_project_would_not_ignore(user, repo, how):
     user.outside(how)
     put(repo / "forced.key", CANARY)
-    assert b"forced.key is hidden, but" in user.attempt("git add -A; git commit -qm next").stderr
+    assert b"stages the stand-in" in user.attempt("git add -A; git commit -qm next").stderr
     assert "forced.key" not in user.outside("git ls-tree -r HEAD")
+    assert (repo / "forced.key").read_text() == CANARY
 
 
 def test_history_neither_stores_nor_shows_nor_touches_one(user, box):
@@ -219,18 +272,6 @@ def test_thousands_are_all_hidden(user):
         put(user.project / f"d{number % 50}/{number}.key", CANARY)
     assert user.json("up")["hidden_count"] == 3000
     assert user.out(SEARCH) == ""
-
-
-def test_a_job_is_ended_if_new_ones_cannot_be_hidden(user):
-    nap = Nap()
-    job = user.start("run", "--", "sh", "-c", f"echo began; {nap}")
-    assert job.stdout.readline() == b"began\n"
-    (keys := user.home / "keys").mkdir()
-    for number in range(MAX_HIDDEN + 1):
-        os.mknod(keys / f"{number}.key")
-    keys.rename(user.project / "keys")
-    assert b"files that look like secrets" in job.communicate(timeout=60)[1]
-    assert (job.returncode, nap.pids) == (143, [])
 
 
 def test_exposing_a_file_that_is_not_there_says_so(user):

@@ -10,7 +10,7 @@ ENV = {"TOKEN": "given"}
 def test_a_projects_file_counts_only_in_the_bytes_that_were_trusted(user):
     assert user.realm("init").returncode == 0
     assert user.sh("true").stderr == b""
-    assert user.denied("echo >>realm.toml")
+    assert b"realm.toml is held" in user.sh("echo >>realm.toml").stderr
     refused(user.realm("init"), "SCHEMA_INVALID", 1)
     put(user.project / "realm.toml", 'pass_env = ["TOKEN"]')
     done = user.sh("echo $TOKEN", env=ENV)
@@ -22,8 +22,8 @@ def test_a_projects_file_counts_only_in_the_bytes_that_were_trusted(user):
 
 
 @pytest.mark.parametrize("make", ["echo 'driver = 1 [' >", "mkfifo", "mkdir", "ln -s /dev/zero"])
-def test_one_that_a_command_made_is_not_applied_and_stops_nothing(user, make):
-    user.out(f"{make} realm.toml")
+def test_one_that_is_not_trusted_is_not_applied_and_stops_nothing(user, make):
+    user.outside(f"{make} realm.toml")
     done = user.sh("true")
     assert (done.returncode, b"realm.toml is not trusted" in done.stderr) == (0, True)
     refused(user.realm("trust"), "SCHEMA_INVALID", 1)
@@ -35,10 +35,8 @@ def test_further_paths_come_at_once_and_go_with_a_restart(user):
     (user.home / "data").mkdir()
     user.realm("up")
     user.configure('[files]\nread_only = ["~/lib", "docs"]')
-    assert (
-        user.out(f"echo x >{user.home}/lib/a; echo x >docs/a; cat {user.home}/lib/a docs/a")
-        == "sharedkept"
-    )
+    user.attempt(f"echo x >{user.home}/lib/a; echo x >docs/a")
+    assert user.out(f"cat {user.home}/lib/a docs/a") == "sharedkept"
     user.configure('[files]\nwritable = ["../../data"]')
     refused(user.sh("true"), "RESTART_NEEDED")
     user.realm("down")

@@ -12,7 +12,13 @@ STRICT = """shell = false
 read_only = ["docs"]
 hide = ["prod.yml"]
 """
-TRY = "echo x >docs/a; cat docs/a prod.yml; echo ran"
+
+
+def tried(user):
+    """What a command sees after another has written to a read-only file."""
+    if (done := user.sh("echo x >docs/a")).returncode:
+        return done
+    return user.sh("cat docs/a prod.yml; echo ran")
 
 
 @pytest.fixture
@@ -43,7 +49,7 @@ def test_its_limits_stay_too(user):
 def test_the_trusted_version_stays_in_force(user, box, project_file, change):
     user.realm("trust", "--yes")
     user.outside(change)
-    done = user.sh(TRY)
+    done = tried(user)
     assert (done.stdout, b"stays in force" in done.stderr) == (b"kept ran\n", True)
     with pytest.raises(RealmError, match="SHELL_NOT_ALLOWED"):
         box.run("true")
@@ -54,7 +60,7 @@ def test_trust_shows_what_goes_and_then_lets_it_go(user, project_file, change):
     user.realm("trust", "--yes")
     user.outside(change)
     assert b'- files.read_only = ["docs"]' in user.realm("trust", "--yes").stdout
-    done = user.sh(TRY)
+    done = tried(user)
     assert (done.stdout, done.stderr) == (b"x\nsecret ran\n", b"")
 
 
@@ -64,7 +70,7 @@ def test_what_the_released_realm_trusted_stays_in_force(user, project_file, befo
         user.realm("trust")
         put(project_file, "# pulled")
         assert user.out("echo -n 'lost ' >docs/a; echo ran") == "ran"
-    assert user.out(TRY) == "lost ran"
+    assert tried(user).stdout.decode().strip() == "lost ran"
     refused(user.realm("-C", "docs", "run", "--", "true"), "WORKSPACE_REFUSED")
 
 
@@ -72,10 +78,10 @@ def test_what_the_released_realm_trusted_stays_in_force(user, project_file, befo
 def test_a_damaged_copy_stops_commands_until_the_file_is_trusted_again(user, project_file, damage):
     user.realm("trust", "--yes")
     put(user.workspace_state / "trusted.toml", damage)
-    assert "realm trust" in refused(user.sh(TRY), "STATE_DAMAGED")
+    assert "realm trust" in refused(tried(user), "STATE_DAMAGED")
     assert b"realm trust" in user.realm("doctor").stdout
     user.realm("trust", "--yes")
-    assert user.out(TRY) == "kept ran"
+    assert tried(user).stdout.decode().strip() == "kept ran"
 
 
 def test_with_no_terminal_nothing_is_trusted_without_yes(user, project_file):

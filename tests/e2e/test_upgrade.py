@@ -25,7 +25,7 @@ def test_history_grants_home_audit_log_and_installs_carry_over(user, repo, befor
 
     assert user.json("log")["checkpoints"] == log
     moved = repo.rename(user.home / "moved")
-    assert user.out("cat ~/token moved/.env README", cwd=moved) == "login\nthree"
+    assert user.out("cat ~/token moved/.env README", cwd=moved) == "login\nTOKEN=\nthree"
     assert user.json("status", cwd=moved)["allowed"] == ["api.example.com"]
     assert user.json("audit", "verify", cwd=moved)["records"] > records
     user.realm("restore", "--yes", "good", "README", cwd=moved)

@@ -40,7 +40,7 @@ def test_history_grants_and_home_follow_a_moved_folder(user, first):
     user.realm(*first)
     moved = user.project.rename(user.home / "shop2")
     assert kept(user, moved) == SETTLED
-    assert user.out("cat sub/.env; pwd", cwd=moved) == str(moved)
+    assert user.out("cat sub/.env; pwd", cwd=moved) == f"TOKEN=\n{moved}"
     user.realm("undo", "--yes", cwd=moved)
     assert os.listdir(moved) == ["sub"]
     assert user.json("audit", "verify", cwd=moved)["records"] > 8

@@ -41,7 +41,7 @@ def test_only_a_change_to_what_is_staged_counts(index_after, script, same):
 
 def test_submodules_are_found_among_entries_with_extended_flags(index_after):
     index = index_after(f"touch new; git add -N new; {LINK}some/folder/sub; {LINK}z")
-    assert git_index.submodules([index]) == [b"some/folder/sub", b"z"]
+    assert git_index.submodules(index) == [b"some/folder/sub", b"z"]
 
 
 def test_an_index_that_is_cut_short_anywhere_is_not_the_same_and_raises_nothing(index_after):

@@ -71,7 +71,7 @@ class Project:
 
     @property
     def restorer(self):
-        return Restorer(self.recorder, Cause())
+        return Restorer(self.recorder)
 
     def undo(self, *paths):
         return self.restorer.undo(paths, False, None)

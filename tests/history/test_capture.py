@@ -89,13 +89,13 @@ def test_a_seal_asks_for_a_new_plan_if_files_or_history_changed(project, meanwhi
 def test_a_seal_that_has_read_its_plan_does_not_need_the_file(project, monkeypatch):
     project.edit("echo 1 >a")
     token, _ = project.recorder.plan([])
-    run = seal.Seal.run
+    run = seal.Seal.read
 
     def after_pruning(*args):
         assert os.listdir(project.kept / "capture-plans") == []
         return run(*args)
 
-    monkeypatch.setattr(seal.Seal, "run", after_pruning)
+    monkeypatch.setattr(seal.Seal, "read", after_pruning)
     assert project.recorder.seal(token, ASKED) == 1
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from history.project import Project
 
-from realm.history import restore, retention
+from realm.history import retention, writer
 from realm.history.objects import digest_of
 from realm.history.store import Cause
 from realm.kernel.errors import RealmError
@@ -31,8 +31,9 @@ def killed_at(tmp_path, count, work):
 
         try:
             with Project(tmp_path) as project:
-                for name in ("replace", "unlink", "rmdir", "mkdir", "fchmod"):
+                for name in ("rename", "unlink", "rmdir", "mkdir", "fchmod"):
                     setattr(os, name, tripwire(getattr(os, name)))
+                writer.rename = tripwire(writer.rename)
                 trace = tripwire(lambda: None)
                 project.recorder.store.db.set_trace_callback(
                     lambda sql: sql.startswith("SELECT") or trace()
@@ -80,14 +81,14 @@ def test_a_kill_at_any_point_leaves_every_checkpoint_whole(tmp_path, work):
 
 
 def stop_at_b(monkeypatch, failure):
-    write = restore._write
+    write = writer.Writer._write
 
-    def failing(folder, name, *rest):
-        if name == "b":
+    def failing(self, path, move):
+        if path == "b":
             raise failure
-        return write(folder, name, *rest)
+        return write(self, path, move)
 
-    monkeypatch.setattr(restore, "_write", failing)
+    monkeypatch.setattr(writer.Writer, "_write", failing)
 
 
 def test_a_restore_that_meets_a_full_disk_is_rolled_back(project, monkeypatch):
@@ -131,12 +132,12 @@ def test_damage_is_found_before_any_file_is_written(project, victim):
 
 
 def test_a_later_format_is_refused_untouched(project):
-    project.recorder.store.db.execute("PRAGMA user_version = 2")
+    project.recorder.store.db.execute("PRAGMA user_version = 3")
     with pytest.raises(RealmError, match="HISTORY_TOO_NEW"):
         project.restart()
     assert sqlite3.connect(project.kept / "history/history.db").execute(
         "PRAGMA user_version"
-    ).fetchone() == (2,)
+    ).fetchone() == (3,)
 
 
 def test_nothing_outside_is_read_or_written_while_a_folder_is_swapped_for_a_symlink(
@@ -166,16 +167,32 @@ def test_nothing_outside_is_read_or_written_while_a_folder_is_swapped_for_a_syml
 def test_an_edit_that_lands_just_after_a_file_is_restored_is_not_missed(project, monkeypatch):
     project.edit("echo old | tee a b")
     project.step("echo new | tee a b")
-    write = restore._write
+    write = writer.Writer._write
 
-    def edited(folder, name, *rest):
-        if name == "b":
+    def edited(self, path, move):
+        if path == "b":
             project.edit("touch -r a ../time; echo own >a; touch -r ../time a")
-        return write(folder, name, *rest)
+        return write(self, path, move)
 
     with monkeypatch.context() as patched:
-        patched.setattr(restore, "_write", edited)
-        saved = project.undo()["id"]
+        patched.setattr(writer.Writer, "_write", edited)
+        project.undo()
     project.step("rm a")
-    project.restore(saved)
+    project.undo()
     assert project.edit("cat a b") == "own\nold\n"
+
+
+@pytest.mark.parametrize("edit", ["echo mine >b", "echo mine >c; mv c b"])
+def test_a_file_that_is_saved_at_the_moment_of_its_exchange_stays(project, monkeypatch, edit):
+    project.edit("echo old | tee a b")
+    project.step("echo new | tee a b")
+    rename, edits = writer.rename, [edit]
+
+    def racing(source, old, target, new, flags):
+        if new == "b" and edits:
+            project.edit(edits.pop())
+        return rename(source, old, target, new, flags)
+
+    monkeypatch.setattr(writer, "rename", racing)
+    assert project.undo()["failed"] == {"b": "it changed meanwhile"}
+    assert project.edit("cat a b; ls -A | grep -c realm || :") == "old\nmine\n0\n"

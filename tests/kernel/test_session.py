@@ -1,8 +1,11 @@
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 import trio
 
 from realm.kernel.errors import Code, RealmError
-from realm.ports import Command
+from realm.ports import Command, Mount
 
 BROKEN = RealmError(Code("BROKEN"), "it broke", "mend it")
 
@@ -151,12 +154,22 @@ async def test_an_interrupted_teardown_resumes_from_stopping(rig, autojump_clock
     assert rig.script.calls.count("bridge.close") == 1
 
 
-async def test_a_missing_capability_stops_the_start_and_names_the_setting(rig, autojump_clock):
-    rig.use(needs={"protect-paths": "the crown jewels lie open"})
-    with pytest.raises(RealmError, match=r"crown jewels.*CAPABILITY_MISSING") as refusal:
-        await rig.start()
-    assert 'accept_missing = ["protect-paths"]' in refusal.value.fix
-    assert rig.script.calls == []
+async def test_a_driver_that_shows_the_copy_gets_the_spec_as_it_is(rig, autojump_clock):
+    rig.driver.capabilities = frozenset({"shows-copy"})
+    rig.use(spec=replace(rig.plan.spec, copy=Path("/state/copy")))
+    await rig.start()
+    assert rig.session.stack.sandbox.spec == rig.plan.spec
+
+
+async def test_any_other_driver_gets_the_copy_as_its_workspace(rig, autojump_clock):
+    rig.driver.capabilities = frozenset({"protect-paths"})
+    deps = Mount("write", "/work/deps", "/work/deps")
+    rig.use(spec=replace(rig.plan.spec, copy=Path("/state/copy"), mounts=(deps,)))
+    await rig.start()
+    given = rig.session.stack.sandbox.spec
+    assert (given.workspace, given.copy) == (Path("/state/copy"), None)
+    assert given.mounts == (Mount("write", "/work", "/state/copy"), deps)
+    assert rig.store.read(rig.session.stack.session).workspace == "/work"
 
 
 async def test_commands_go_through_the_runtime(rig, autojump_clock):

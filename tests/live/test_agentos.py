@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from live.copy_checks import CopyChecks
+from live.earlier_driver import user_of_the_earlier_driver
 from scaffolding import eventually, put, script
 from user import processes, refused
 
@@ -27,6 +29,19 @@ class TestAgentOs(CommandConformance):
 def user(user, settings):
     user.configure(settings)
     return user
+
+
+class TestTheCopy(CopyChecks):
+    pass
+
+
+def test_it_works_in_a_driver_that_knows_nothing_of_copies(tmp_path, agentos_package):
+    with user_of_the_earlier_driver(tmp_path) as user:
+        chosen = 'runtime = "agentos"\ndriver = "fresh"\n'
+        user.configure(f"{chosen}{agentos_package}[drivers.fresh]\nallow_root = true")
+        put(user.project / ".env", "KEY=canary\n")
+        assert user.out("ls /opt; cat .env; echo >made").split() == ["agentos", "KEY="]
+        assert (user.project / "made").exists()
 
 
 def sidecars(user):

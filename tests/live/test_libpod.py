@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 import servers
 from faults import ROUNDS, Faults
+from live.copy_checks import CopyChecks, GitChecks
 from live.tools import PATH, TOOLS
 from scaffolding import eventually, put, script
 from user import Nap, processes, refused
@@ -47,6 +48,10 @@ def no_container_is_left(podman):
 def user(user, libpod_settings):
     user.configure(libpod_settings)
     return user
+
+
+class TestTheCopy(CopyChecks, GitChecks):
+    pass
 
 
 def test_the_container_is_hardened(user):
@@ -212,13 +217,13 @@ def test_nothing_is_left_or_lost_whatever_is_killed_podman_included(user, podman
 
 def test_secrets_git_and_the_network_work_as_with_the_default_driver(user, podman):
     user.configure(f'{podman.settings}[network.hosts]\n"a.test" = "127.0.0.1"')
-    put(user.project / ".env", "A=canary")
+    put(user.project / ".env", "A=canary\n")
     user.outside("git init -q")
     with servers.raw(lambda sock: sock.sendall(b"hello")) as port:
         user.realm("allow", f"a.test:{port}", f"localhost:{port}")
         work = "git remote add o https://example.com/r; touch .git/hooks/pre-commit; cat .env"
         done = user.sh(f"{work}; bash -c 'cat </dev/tcp/a.test/{port}; : </dev/tcp/b.test/443'")
-    assert (done.stdout, b"realm allow b.test" in done.stderr) == (b"hello", True)
+    assert (done.stdout, b"realm allow b.test" in done.stderr) == (b"A=\nhello", True)
     assert user.outside("git remote; ls .git/hooks | grep -cx pre-commit || true") == "o\n0"
     user.realm("run", "-d", "--", "python3", "-m", "http.server", "3000")
     address = ("127.0.0.1", user.json("forward", "0:3000")["host_port"])

@@ -5,8 +5,9 @@ import os
 import signal
 
 import pytest
-from live.tools import PATH
-from scaffolding import eventually
+from live.copy_checks import CopyChecks, GitChecks
+from live.tools import PATH, SHELL_TOOLS
+from scaffolding import eventually, put
 from user import Nap, refused
 
 from realm.testing.conformance import SandboxConformance
@@ -30,6 +31,41 @@ def user(gateway, user, settings, podman):
     yield user
     user.realm("down")
     assert podman.containers() == []
+
+
+@pytest.fixture(scope="session")
+def git_image(podman):
+    return podman.image("git", [*SHELL_TOOLS, "git"])
+
+
+class TestTheCopy(CopyChecks, GitChecks):
+    @pytest.fixture
+    def settings(self, gateway, git_image):
+        return 'driver = "openshell"\n' + gateway.settings(git_image)
+
+
+def test_the_policy_lets_git_read_the_users_objects_and_its_settings(user, gateway):
+    user.outside("git init -q")
+    put(user.project / "node_modules/a/index.js")
+    user.realm("up")
+    (create,) = gateway.creates
+    # The stand-in gateway applies no policy, so only this shows that Landlock would allow them.
+    files = create.spec.policy.filesystem
+    assert {"/run/realm/git/objects", "/run/realm/etc"} <= set(files.read_only)
+    assert f"{user.project}/node_modules" in files.read_write
+
+
+def test_a_new_dependency_folder_restarts_the_sandbox_but_never_under_a_job(user):
+    first = user.json("up")["session"]
+    user.realm("run", "--detach", "--", "sleep", (nap := Nap()).seconds)
+    eventually(lambda: nap.pids)
+    put(user.project / "node_modules/a/index.js", "installed")
+    assert "realm down" in refused(user.sh("true"), "RESTART_NEEDED")
+    (job,) = user.json("ps")["jobs"]
+    assert nap.pids
+    user.realm("kill", str(job["id"]))
+    assert user.out("cat node_modules/a/index.js") == "installed"
+    assert user.json("status")["session"] != first
 
 
 def test_the_gateway_gets_a_strict_policy_and_no_variable_or_provider(user, gateway):

@@ -98,7 +98,7 @@ class Podman:
         return self("image", "inspect", "--format", "{{index .RepoDigests 0}}", f"{name}:1")
 
 
-SHELL_TOOLS = "sh bash cat env grep id ls printf setsid sleep stty touch mv true wc".split()
+SHELL_TOOLS = "sh bash cat env grep id ls mkdir printf setsid sleep stty touch mv true wc".split()
 
 
 def _with_libraries(program):

@@ -5,7 +5,7 @@ import { AgentOs, hostDirMount } from "@rivet-dev/agentos-core";
 const STAND_INS = "/usr/local/realm";
 export const PATH = `${STAND_INS}:/opt/agentos/bin:/usr/local/bin:/usr/bin:/bin`;
 
-export async function boot(workspace) {
+export async function boot(workspace, readOnly) {
   // There is no Python, yet the machine's shell would "run" it, print nothing and report success.
   const folder = mkdtempSync("/tmp/realm-agentos-");
   for (const name of ["python", "python3"]) {
@@ -17,6 +17,8 @@ export async function boot(workspace) {
     limits: { resources: { maxOpenFds: 4096 } },
     mounts: [
       hostDirMount(workspace, workspace, { readOnly: false }),
+      // Unless it is told, the machine sets a file's access time as it reads, and fails on that.
+      ...readOnly.map((path) => hostDirMount(path, path, { readOnly: true })),
       hostDirMount(STAND_INS, folder, { readOnly: true }),
     ],
   });

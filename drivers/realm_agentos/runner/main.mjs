@@ -6,8 +6,8 @@ import { Command } from "./command.mjs";
 import { KIND, onFrames, send } from "./frames.mjs";
 import { boot, requireAlive } from "./machine.mjs";
 
-const [socketPath, workspace] = process.argv.slice(2);
-const vm = await boot(workspace);
+const [socketPath, workspace, ...readOnly] = process.argv.slice(2);
+const vm = await boot(workspace, readOnly);
 
 const server = createServer({ allowHalfOpen: true }, (socket) => {
   let command;

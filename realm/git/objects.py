@@ -1,0 +1,99 @@
+"""Reads a repository's objects with dulwich, which runs no program and acts on no setting."""
+
+import hashlib
+import io
+import logging
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+_MAX_BYTES = 64 << 20
+
+
+def _hasher(digits: int) -> "hashlib._Hash":
+    return hashlib.sha256() if digits == 64 else hashlib.sha1(usedforsecurity=False)
+
+
+def blob_id(data: bytes, digits: int) -> bytes:
+    hasher = _hasher(digits)
+    hasher.update(b"blob %d\0%b" % (len(data), data))
+    return hasher.hexdigest().encode()
+
+
+def is_loose_object(name: str, chunks: Iterable[bytes]) -> bool:
+    """Whether these compressed bytes are the object of that name."""
+    hasher, inflater = _hasher(len(name)), zlib.decompressobj()
+    try:
+        for chunk in chunks:
+            while chunk and not inflater.eof:
+                hasher.update(inflater.decompress(chunk, 1 << 20))
+                chunk = inflater.unconsumed_tail
+        hasher.update(inflater.flush())
+    except zlib.error:
+        return False
+    return hasher.hexdigest() == name
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """An object that is missing or damaged, whatever dulwich makes of that, is one not found."""
+    try:
+        yield
+    except KeyError:
+        return
+    except Exception as error:
+        log.info("cannot read a git object: %r", error)
+
+
+class Objects:
+    """Ids are hexadecimal, of `digits` digits."""
+
+    def __init__(self, folder: str, digits: int) -> None:
+        # It takes 40 ms to import, and most commands need no object.
+        from dulwich.object_format import SHA1, SHA256
+        from dulwich.object_store import DiskObjectStore
+
+        self._format = SHA256 if digits == 64 else SHA1
+        self._store: Any = DiskObjectStore(
+            folder, object_format=self._format, loose_object_size_limit=_MAX_BYTES
+        )
+
+    def __enter__(self) -> "Objects":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._store.close()
+
+    def has(self, name: bytes) -> bool:
+        with _reading():
+            return name in self._store
+        return False
+
+    def blob(self, name: bytes) -> bytes | None:
+        with _reading():
+            data: bytes = self._store.get_raw(name)[1]
+            return data if blob_id(data, len(name)) == name else None
+        return None
+
+    def file_at(self, commit: bytes, path: str) -> tuple[bytes, bool] | None:
+        """The id of a regular file in a commit, and whether it is executable."""
+        from dulwich.object_store import tree_lookup_path
+
+        with _reading():
+            tree = self._store[commit].tree
+            mode, name = tree_lookup_path(self._store.__getitem__, tree, os.fsencode(path))
+            return (name, bool(mode & 0o100)) if mode >> 12 == 0o10 else None
+        return None
+
+    def lacks_any(self, pack_index: bytes, coming: set[bytes]) -> bool:
+        """Whether a pack has an object that is neither here nor `coming`."""
+        from dulwich.pack import load_pack_index_file
+
+        with _reading():
+            index = load_pack_index_file("", io.BytesIO(pack_index), self._format)
+            return any(name not in coming and name not in self._store for name in index)
+        return True

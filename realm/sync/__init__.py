@@ -1,0 +1,1 @@
+"""A session's private copy of the workspace, and what crosses to and from it."""

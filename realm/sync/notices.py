@@ -1,0 +1,43 @@
+"""What Realm says about secrets and held changes."""
+
+import shlex
+from collections.abc import Iterable
+
+from realm.kernel import errors
+from realm.kernel.errors import RealmError
+from realm.text import abbreviate
+from realm.workspace.tree import DEPTH_LIMIT, is_too_deep, parent_of
+
+_PLACES = {"folder": "your folder", "copy": "the sandbox"}
+
+
+def allow_line(path: str, option: str = "--file") -> str:
+    return f"realm allow {option} {shlex.quote(f'./{path}' if path[:1] == '-' else path)}"
+
+
+def about_secrets(paths: Iterable[str], what: str) -> str:
+    shown = sorted(paths)
+    return f"{what}: {abbreviate(shown)}; to show it: {allow_line(shown[0])}"
+
+
+def hidden(path: str) -> RealmError:
+    reason = f"{path} looks like a secret, so it is hidden"
+    return RealmError(errors.CREDENTIAL_PATH_DENIED, reason, f"to show it: {allow_line(path)}")
+
+
+def held(paths: list[str], reason: str) -> RealmError:
+    reason = f"the change to {abbreviate(paths)} is held, because {reason}"
+    return RealmError(errors.CHANGE_HELD, reason, "see `realm review`, then `accept` or `reject`")
+
+
+def not_crossing(paths: list[str], side: str) -> str:
+    line = allow_line(parent_of(paths[0]) or "FOLDER", "--share")
+    return (
+        f"a socket or a FIFO stays in {_PLACES[side]}: {abbreviate(paths)}; "
+        f"to use one from both sides, share the folder that it is in: {line}"
+    )
+
+
+def not_looked_into(paths: list[str], side: str) -> str:
+    why = f"is nested past {DEPTH_LIMIT}" if is_too_deep(paths[0]) else "Realm cannot read"
+    return f"a folder that {why} stays in {_PLACES[side]}, with all in it: {abbreviate(paths)}"

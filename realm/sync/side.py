@@ -1,0 +1,156 @@
+"""One side of a sync, the folder or the copy. All that sync does to either goes through this.
+
+The copy is hostile input, so no symlink is followed, and a file is read only as it was seen.
+"""
+
+import errno
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from realm.history import writer
+from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Seen
+from realm.history.seal import chunks_of
+from realm.history.writer import Fill, Move, Outcome, Writer
+from realm.policy.dependencies import CACHES
+from realm.syscalls import copy_range
+from realm.workspace import watcher
+from realm.workspace.tree import Tree, ancestors
+
+#: The most that is read into memory to be judged.
+MAX_BYTES = 64 << 20
+_PIECE = 16 << 20
+_ROOT = os.geteuid() == 0
+
+
+class Side:
+    """`advance` hears of the bytes that are read, and may raise to stop the work."""
+
+    def __init__(self, name: watcher.Side, tree: Tree, advance: Callable[[int], None]) -> None:
+        self.name = name
+        self.tree = tree
+        self._advance = advance
+
+    def look(self, path: str) -> Seen | None:
+        """A socket or a FIFO counts as nothing."""
+        seen = (found := self.tree.lstat(path)) and Seen.of(found)
+        return seen if seen and seen.kind != LEFT_OUT else None
+
+    def names(self, path: str) -> list[str]:
+        try:
+            return os.listdir(self.tree.folder(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    @contextmanager
+    def opened(self, path: str, seen: Seen, *, growing: bool = False) -> Iterator[int]:
+        """Raises `NotNow` unless it is as `seen` all through. A `growing` one may get longer."""
+        try:
+            fd = self.tree.open(path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO):
+                raise writer.changed() from None
+            raise
+        try:
+            require_as_seen(fd, seen, growing)
+            yield fd
+            require_as_seen(fd, seen, growing)
+        finally:
+            os.close(fd)
+
+    def chunks(self, path: str, seen: Seen, *, growing: bool = False) -> Iterator[bytes]:
+        if seen.kind == LINK:
+            folder, name = self.tree.at(path)
+            try:
+                yield os.readlink(os.fsencode(name), dir_fd=folder)
+            except OSError:
+                raise writer.changed() from None
+        elif seen.kind == FILE:
+            with self.opened(path, seen, growing=growing) as fd:
+                yield from chunks_of(fd, seen.size, self._advance)
+
+    def read(self, path: str, seen: Seen) -> bytes:
+        if seen.size > MAX_BYTES:
+            raise OSError(errno.EOVERFLOW, f"it is over {MAX_BYTES >> 20} MB")
+        return b"".join(self.chunks(path, seen))
+
+    def contents(self, path: str) -> bytes | None:
+        """Of a regular file as it is now."""
+        return self.contents_of(path, self.look(path))
+
+    def contents_of(self, path: str, seen: Seen | None) -> bytes | None:
+        return self.read(path, seen) if seen and seen.kind == FILE else None
+
+    def starts_with(self, path: str, seen: Seen, chunks: Iterator[bytes]) -> bool:
+        """Whether a file or a symlink's text starts with these."""
+        if seen.kind == LINK:
+            return self.read(path, seen).startswith(b"".join(chunks))
+        with self.opened(path, seen, growing=True) as fd:
+            return all(os.read(fd, len(chunk)) == chunk for chunk in chunks)
+
+    def is_in_use(self, path: str) -> bool:
+        with suppress(OSError):
+            fd = self.tree.open(path)
+            try:
+                return writer.is_open_for_writing(fd)
+            finally:
+                os.close(fd)
+        return False
+
+    def fill(self, path: str, seen: Seen, *, growing: bool) -> Fill:
+        def fill(target: int, offset: int) -> None:
+            with self.opened(path, seen, growing=growing) as fd:
+                copy_bytes(fd, target, offset, seen.size, self._advance)
+
+        return fill
+
+    def write(self, moves: Mapping[str, Move], temporary: str, *, durable: bool = False) -> Outcome:
+        self.tree.forget()
+        return Writer(self.tree, temporary, CACHES.__contains__, durable=durable).apply(moves)
+
+    def make_parents(self, path: str) -> None:
+        for parent in reversed(ancestors(path)):
+            if not ((seen := self.look(parent)) and seen.kind == FOLDER):
+                folder, name = self.tree.at(parent)
+                mode = os.fstat(folder).st_mode & 0o2777
+                os.mkdir(name, dir_fd=folder)
+                os.fchmod(self.tree.folder(parent), mode)
+
+
+def require_as_seen(fd: int, seen: Seen, growing: bool) -> None:
+    now = Seen.of(found := os.fstat(fd))
+    if now != seen._replace(ctime_ns=seen.ctime_ns or now.ctime_ns) and not (
+        growing and now.inode == seen.inode and now.size > seen.size
+    ):
+        raise writer.changed()
+    # In a sandbox, root has no special rights.
+    if _ROOT and found.st_uid and not found.st_mode & 0o004:
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def copy_bytes(
+    source: int, target: int, offset: int, end: int, advance: Callable[[int], object]
+) -> None:
+    """The holes of a large file stay holes."""
+    has_holes = end > _PIECE and os.fstat(source).st_blocks * 512 < end
+    while offset < end:
+        stop = min(end, offset + _PIECE)
+        if has_holes:
+            offset, stop = _next_data(source, offset, end)
+            os.lseek(target, offset, os.SEEK_SET)
+            os.ftruncate(target, offset)
+        moved = offset < stop and copy_range(source, target, offset, stop - offset)
+        if offset < stop and not moved:
+            raise writer.changed()
+        advance(moved)
+        offset += moved
+
+
+def _next_data(fd: int, offset: int, end: int) -> tuple[int, int]:
+    try:
+        start = min(end, os.lseek(fd, offset, os.SEEK_DATA))
+        return start, min(end, start + _PIECE, os.lseek(fd, start, os.SEEK_HOLE))
+    except OSError as error:
+        if error.errno != errno.ENXIO:
+            raise
+        return end, end
