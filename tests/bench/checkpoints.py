@@ -146,6 +146,8 @@ class Bench:
         with self.user.connect(place) as box:
             (ms,) = medians(1, realm=box.checkpoint)
             ratio("a 5 GB file; restic", ms, *medians(1, a=lambda: self.restic(cwd=place)), 1.5)
+            # Or the step would include making the copy.
+            box.up()
             before = box.status()["history_bytes"]
             patch = "echo x | dd of=large seek=999999 conv=notrunc status=none"
             step, undo = medians(1, step=lambda: box.run(patch), undo=box.undo)

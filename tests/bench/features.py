@@ -153,6 +153,8 @@ def measure(title, user, folder=".", has_git=True):
         subprocess.run(script, shell=True, cwd=user.project, env=user.env, check=True)
     with user.connect() as box, closing(Mcp(user, PROGRAM, "mcp")) as mcp:
         (first,) = medians(1, up=box.up)
+        # The first checkpoint goes on after `up`, and would slow the first rows.
+        box.checkpoint()
         print(f"\n{title}: the first up takes {first:,.0f} ms")
         print(f"{'ms':<24}" + "".join(f"{name:>10}" for name in INTERFACES))
         for name, (prepare, ways) in features(user, box, mcp, folder, has_git).items():

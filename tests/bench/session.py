@@ -147,6 +147,8 @@ class Bench:
         ignored = shutil.ignore_patterns("site-packages", "*.a", "__pycache__")
         shutil.copytree(library, self.user.project / "tree", ignore=ignored, symlinks=True)
         (place := self.user.project / "work").mkdir()
+        self.run("true")
+        self.box.checkpoint()
         host, inside = medians(
             15,
             host=lambda: self.spawn("sh", "-c", FILE_WORK, cwd=place),
