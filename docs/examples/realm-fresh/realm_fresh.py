@@ -90,7 +90,7 @@ class FreshSettings(Model):
 
 class FreshDriver(SandboxDriver):
     Settings = FreshSettings
-    capabilities = frozenset({"host-tools"})
+    capabilities = frozenset({"host-tools", "shows-copy"})
 
     def program(self) -> str:
         if os.geteuid() == 0 and not self.settings.allow_root:
