@@ -75,7 +75,7 @@ class Faults:
         daemon = self.user.json("up")["daemon_pid"]
         client = self.start(operation, number)
         # Until it has connected, there would be nothing to interrupt.
-        while client.poll() is None and not _has_socket(client.pid):
+        while client.poll() is None and not has_socket(client.pid):
             time.sleep(0.001)
         time.sleep(self.random.expovariate(1 / 0.02))
         if victim in self.more_victims:
@@ -140,6 +140,6 @@ class Faults:
                 self.restore(box, checkpoint["id"], f"checkpoint {checkpoint['id']} at the end")
 
 
-def _has_socket(pid):
+def has_socket(pid):
     with suppress(OSError):
         return any("socket:" in os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
