@@ -1,6 +1,7 @@
 """Installs the released Realm from the repository, so that old state is really its work."""
 
 import compileall
+import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ COMMIT = "317ef472d8f38eedbffbc445a08299145510db75"
 
 def install(folder):
     """Gives the command that starts it."""
+    if not hasattr(os, "memfd_create"):
+        pytest.skip("the released Realm does not run on this build of Python")
     git = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parent.parent]
     packed = subprocess.run(
         [*git, "archive", COMMIT, "realm", "drivers", "plugins"], capture_output=True
