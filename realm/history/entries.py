@@ -15,6 +15,7 @@ CACHE, EXCLUDED, TOO_LARGE, UNREADABLE, SPECIAL, SECRET, TOO_DEEP = range(len(RE
 
 _ENTRY = struct.Struct(">cHQ")
 _SEEN = struct.Struct(">cHQQQQ")
+_TYPE_BITS, _KINDS = 0o170000, {stat.S_IFREG: FILE, stat.S_IFLNK: LINK}
 _64_BITS = (1 << 64) - 1
 
 
@@ -57,13 +58,19 @@ class Seen(NamedTuple):
     @classmethod
     def of(cls, found: os.stat_result) -> "Seen":
         mode = found.st_mode
-        if stat.S_ISDIR(mode):
-            return cls(FOLDER, mode & 0o7777)
-        if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
-            return cls(LEFT_OUT, SPECIAL)
+        if not (kind := _KINDS.get(mode & _TYPE_BITS)):
+            return cls(FOLDER, mode & 0o7777) if stat.S_ISDIR(mode) else cls(LEFT_OUT, SPECIAL)
         times = found.st_mtime_ns & _64_BITS, found.st_ctime_ns & _64_BITS
-        kind = FILE if stat.S_ISREG(mode) else LINK
-        return cls(kind, mode & 0o7777, found.st_size, *times, found.st_ino)
+        # The class's own constructor takes twice as long, and a scan calls this for each file.
+        return tuple.__new__(cls, (kind, mode & 0o7777, found.st_size, *times, found.st_ino))
+
+    @classmethod
+    def unpack(cls, stamp: bytes) -> "Seen":
+        return tuple.__new__(cls, _SEEN.unpack(stamp))
+
+    def matches(self, now: "Seen") -> bool:
+        """A ctime of 0 stands for any."""
+        return self == now or (not self.ctime_ns and self == now._replace(ctime_ns=0))
 
     def stamp(self) -> bytes:
         """While this stays the same, so do the contents. It ends with the inode."""
@@ -71,7 +78,7 @@ class Seen(NamedTuple):
 
 
 def seen_in(stamp: bytes | None) -> Seen | None:
-    return Seen._make(_SEEN.unpack(stamp)) if stamp else None
+    return Seen.unpack(stamp) if stamp else None
 
 
 def file_stamp(found: os.stat_result) -> bytes:

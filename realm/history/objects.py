@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import zstandard
@@ -47,7 +48,7 @@ class Writer:
         self._db = db
         self._folder = folder
         self._first = db.execute("SELECT coalesce(max(rowid), 0) FROM objects").fetchone()[0]
-        self._pool = ThreadPoolExecutor(3)
+        self._pool: ThreadPoolExecutor | None = None
         self._db_lock = threading.Lock()
         self._added: set[bytes] = set()
         self._batch: Batch = {}
@@ -60,7 +61,7 @@ class Writer:
 
     def __exit__(self, failure: object, *_: object) -> None:
         try:
-            with self._pool:
+            with self._pool or nullcontext():
                 if not failure:
                     while self._storing:
                         self._storing.popleft().result()
@@ -81,8 +82,8 @@ class Writer:
 
     def _require_room(self, size: int) -> None:
         """On a disk that is quite full, SQLite could not even delete."""
-        disk, log = os.statvfs(self._folder), self._folder / f"{FILE_NAME}-wal"
-        if disk.f_blocks and disk.f_bavail * disk.f_frsize < 2 * size + log.stat().st_size + CHUNK:
+        disk, log = os.statvfs(self._folder), os.stat(f"{self._folder}/{FILE_NAME}-wal")
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize < 2 * size + log.st_size + CHUNK:
             self._out_of_room = True
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -100,6 +101,7 @@ class Writer:
             self._batch[digest] = data
             self._size += len(data)
             if self._size >= _BATCH_BYTES:
+                self._pool = self._pool or ThreadPoolExecutor(3)
                 self._storing.append(self._pool.submit(self._store, self._batch))
                 self._batch, self._size = {}, 0
                 if len(self._storing) > 4:

@@ -344,8 +344,7 @@ class _Old:
             raise changed() if error.errno in (errno.ELOOP, errno.ENXIO) else error from None
         self._found = os.fstat(self.place)
         self.is_linked = self._found.st_nlink > 1
-        seen = Seen.of(self._found)
-        if seen != expected._replace(ctime_ns=expected.ctime_ns or seen.ctime_ns):
+        if not expected.matches(Seen.of(self._found)):
             os.close(self.place)
             raise changed()
         if exclusive and self._is_in_use():

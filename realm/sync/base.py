@@ -96,6 +96,11 @@ class Base:
         rows = self.db.execute(query, beneath(folder))
         return {path.decode(errors="surrogateescape"): stamp for path, stamp in rows}
 
+    def folders_in_copy(self) -> list[str]:
+        """With the mount points."""
+        query = "SELECT path FROM paths WHERE substr(copy, 1, 1) IN (x'64', x'6d')"
+        return [_text(path) for (path,) in self.db.execute(query)]
+
     def has_files_beneath(self, folder: str) -> bool:
         query = "SELECT 1 FROM paths WHERE path > ? AND path < ? AND substr(folder, 1, 1) = x'66'"
         return self.db.execute(query, beneath(folder)).fetchone() is not None

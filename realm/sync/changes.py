@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 from realm.history.entries import FILE, is_gits, kind_of
-from realm.sync import first_copy, notices
+from realm.sync import first_copy, helpers, notices, untouched
 from realm.sync.base import HELD, MOUNT, SECRET, Base
 from realm.sync.mounts import Mounts
 from realm.sync.round import Round
@@ -17,6 +18,8 @@ from realm.workspace.watcher import Hints, Listener
 
 #: How long the copy must go without a deletion before any is sent while something runs.
 BURST_SECONDS = 0.25
+# Fewer take less time to scan than a process takes to start.
+_MANY_FOLDERS = 300
 _MANY_DELETIONS, _GLANCE_SECONDS = 4, 0.02
 
 
@@ -45,7 +48,11 @@ class Changes:
         in_folder.everything |= is_other_policy
         if self._mounts.current:
             self._follow_mounts(in_folder, in_copy)
-        mine = self._scan(current, current.folder, in_folder)
+        since = self._base.notes.get("settled_ns") if is_new and not self._is_blind else None
+        if since and len(folders := self._base.folders_in_copy()) > _MANY_FOLDERS:
+            mine = self._scan_beside_a_check(current, in_folder, in_copy, folders, since)
+        else:
+            mine = self._scan(current, current.folder, in_folder)
         theirs = self._scan(current, current.copy, in_copy)
         if current.first:
             current.plain = first_copy.take_plain(mine.changed, self._secrets)
@@ -58,6 +65,25 @@ class Changes:
             named = filter(rules.is_secret, self._base.stamps_beneath("folder", ""))
             for pair in current.include([*self._base.with_role(SECRET), *named]):
                 pair.folder_changed = True
+
+    @property
+    def _is_blind(self) -> bool:
+        return self._listeners["copy"].blind
+
+    def _scan_beside_a_check(
+        self, current: Round, in_folder: Hints, in_copy: Hints, folders: list[str], since_ns: int
+    ) -> Scan:
+        """Scan the folder, while another core finds out whether the copy needs a scan at all."""
+        tree, listener = current.copy.tree, self._listeners["copy"]
+        for path in ("", *folders):
+            # The check finds one that is gone.
+            with suppress(OSError):
+                listener.watch(tree.folder(path), path)
+        job = [tree.root, *tree.grafts.values()], since_ns
+        with helpers.started(untouched.__name__, [job]) as wait:
+            scan = self._scan(current, current.folder, in_folder)
+            in_copy.everything = self._is_blind or wait(current.recorder.advance) != [True]
+        return scan
 
     def judge_anew(self, current: Round) -> None:
         """Under other rules, a held change may be free to go, or a mount may have to."""

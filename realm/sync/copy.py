@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -93,6 +94,10 @@ class Copy:
         self._is_new = self._is_stale = True
 
     def close(self) -> None:
+        with suppress(OSError, sqlite3.Error):
+            now = self.place.clock()
+            if not (self._is_new or self.waiting or self.in_copy.drain()):
+                self.base.note(settled_ns=now)
         self.in_folder.close()
         self.in_copy.close()
 

@@ -1,10 +1,11 @@
-"""Fills a new copy. Nothing runs in it yet, so files are written in place, on several threads."""
+"""Fills a new copy. Nothing runs in it yet, so files are written in place, by several processes."""
 
+import errno
+import itertools
 import os
 import time
 from collections import Counter
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from realm.history import writer
 from realm.history.entries import FILE, FOLDER, LINK, Seen
@@ -12,17 +13,18 @@ from realm.history.recorder import Recorder
 from realm.history.writer import Move, Outcome
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.sync import notices
+from realm.sync import copier, helpers, notices
 from realm.sync.databases import PAGE, SIDE_FILES
 from realm.sync.secrets import Secrets
-from realm.sync.side import Side, copy_bytes, require_as_seen
+from realm.sync.side import Side
 from realm.sync.stand_ins import YOUNG_NS
-from realm.workspace.tree import Tree
 
 _TELLING = (*SIDE_FILES, ".git", "config")
-_BATCH = 400
+# Making a file takes about as long as copying so many bytes.
+_FILE_COST = 40 << 10
+# Less work than this is not worth the start of a process.
+_LEAST_SHARE, _MAX_HELPERS = 40 << 20, 6
 _BLOCK = 4096
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # Room for the base, and for a first command to work in.
 _SPARE_BYTES = 1 << 20
 
@@ -63,10 +65,8 @@ def require_room(root: str, files: Mapping[str, Seen]) -> None:
     sizes: Counter[str] = Counter()
     disk = os.statvfs(root)
     needed = sum(seen.size + _BLOCK // 2 for seen in files.values())
-    if (
-        not disk.f_blocks
-        or needed + _SPARE_BYTES * bool(needed >> 20) <= disk.f_bavail * disk.f_frsize
-    ):
+    free = disk.f_bavail * disk.f_frsize
+    if not disk.f_blocks or needed + _SPARE_BYTES * bool(needed >> 20) <= free:
         return
     for path, seen in files.items():
         sizes[path.lstrip("/").partition("/")[0]] += seen.size
@@ -76,7 +76,7 @@ def require_room(root: str, files: Mapping[str, Seen]) -> None:
     raise RealmError(
         errors.DISK_FULL,
         f"the sandbox's copy of the project needs {needed >> 20:,} MB, and the disk of {root} has "
-        f"{disk.f_bavail * disk.f_frsize >> 20:,} MB free; the largest parts: {largest}",
+        f"{free >> 20:,} MB free; the largest parts: {largest}",
         f"free some space, or let commands use a part directly: {share}",
     )
 
@@ -92,60 +92,37 @@ def write(
     require_room(copy.tree.root, plain)
     recorder.expect(sum(seen.size for seen in plain.values()))
     temporary = writer.temporary_name()
-    folders = {
-        p: m for p, m in moves.items() if m.after and m.after.kind == FOLDER and not m.before
-    }
+    # Each folder gets its own mode only once it has been filled.
     open_up = {
-        p: Move(None, m.after._replace(mode=m.after.mode | 0o700))
-        for p, m in folders.items()
-        if m.after
+        path: Move(None, new._replace(mode=new.mode | 0o700))
+        for path, (before, new, _) in moves.items()
+        if new and new.kind == FOLDER and not before
     }
     outcome = copy.write(open_up, temporary)
-    paths = sorted(plain)
-
-    def copy_batch(start: int) -> Outcome:
-        part = Outcome()
-        with (
-            Tree(folder.tree.root, folder.tree.grafts) as source,
-            Tree(copy.tree.root, copy.tree.grafts) as target,
-        ):
-            for path in paths[start : start + _BATCH]:
-                try:
-                    part.done[path] = _copy_file(source, target, path, plain[path])
-                except (FileNotFoundError, NotADirectoryError):
-                    part.failed[path] = writer.changed()
-                except OSError as error:
-                    part.failed[path] = error
-        return part
-
-    pool = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
-    try:
-        for part in pool.map(copy_batch, range(0, len(paths), _BATCH)):
-            outcome.done |= part.done
-            outcome.failed |= part.failed
-            recorder.advance(sum(seen.size for seen in part.done.values() if seen))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    roots = [(side.tree.root, dict(side.tree.grafts)) for side in (folder, copy)]
+    shares = _shares(plain)
+    if len(shares) == 1:
+        results = [copier.copy_files(roots[0], roots[1], shares[0], recorder.advance)]
+    else:
+        with helpers.started(copier.__name__, [(*roots, share) for share in shares]) as wait:
+            results = wait(recorder.advance)
+    for (path, _), result in zip(itertools.chain(*shares), itertools.chain(*results), strict=True):
+        if isinstance(result, bytes):
+            outcome.done[path] = Seen.unpack(result)
+        elif result == errno.ESTALE:
+            outcome.failed[path] = writer.changed()
+        else:
+            outcome.failed[path] = OSError(result, os.strerror(result))
     rest = copy.write({p: m for p, m in moves.items() if open_up.get(p) != m}, temporary)
     return Outcome(outcome.done | rest.done, outcome.failed | rest.failed)
 
 
-def _copy_file(source: Tree, target: Tree, path: str, seen: Seen) -> Seen:
-    original = source.open(path)
-    try:
-        require_as_seen(original, seen, True)
-        folder, name = target.at(path)
-        fd = os.open(name, _CREATE, 0o600, dir_fd=folder)
-        try:
-            copy_bytes(original, fd, 0, seen.size, int)
-            writer.finish(
-                fd, writer.New(FILE, seen.mode & 0o777, b"", os.fstat(original).st_mtime_ns)
-            )
-            return Seen.of(os.fstat(fd))
-        except BaseException:
-            os.unlink(name, dir_fd=folder)
-            raise
-        finally:
-            os.close(fd)
-    finally:
-        os.close(original)
+def _shares(files: Mapping[str, Seen]) -> list[list[tuple[str, bytes]]]:
+    """Runs of paths, with their stamps, that are about equal work: one for each core."""
+    paths = sorted(files)
+    costs = list(itertools.accumulate((files[p].size + _FILE_COST for p in paths), initial=0))
+    count = max(1, min(len(os.sched_getaffinity(0)), _MAX_HELPERS, costs[-1] // _LEAST_SHARE))
+    shares: list[list[tuple[str, bytes]]] = [[] for _ in range(count)]
+    for path, cost in zip(paths, costs, strict=False):
+        shares[cost * count // costs[-1]].append((path, files[path].stamp()))
+    return shares

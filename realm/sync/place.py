@@ -81,6 +81,11 @@ class Place:
         self.base.db.close()
         os.close(self._marker)
 
+    def clock(self) -> int:
+        """The time now, as the copy's file system would stamp it."""
+        os.utime(self._marker)
+        return os.fstat(self._marker).st_ctime_ns
+
     def tree(self) -> Tree:
         return Tree(str(self.files), {SHARED: str(self.shared)} if self._git_folder else None)
 

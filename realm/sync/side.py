@@ -10,17 +10,17 @@ from contextlib import contextmanager, suppress
 
 from realm.history import writer
 from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Seen
+from realm.history.objects import CHUNK
 from realm.history.seal import chunks_of
 from realm.history.writer import Fill, Move, Outcome, Writer
 from realm.policy.dependencies import CACHES
-from realm.syscalls import copy_range
+from realm.sync.copier import copy_bytes, require_as_seen
 from realm.workspace import watcher
 from realm.workspace.tree import Tree, ancestors
 
 #: The most that is read into memory to be judged.
 MAX_BYTES = 64 << 20
-_PIECE = 16 << 20
-_ROOT = os.geteuid() == 0
+_KEPT_BYTES = 64 << 20
 
 
 class Side:
@@ -30,6 +30,9 @@ class Side:
         self.name = name
         self.tree = tree
         self._advance = advance
+        # A round compares, stores and sends each file.
+        self._small: dict[tuple[str, Seen], bytes] = {}
+        self._room = _KEPT_BYTES
 
     def look(self, path: str) -> Seen | None:
         """A socket or a FIFO counts as nothing."""
@@ -42,15 +45,18 @@ class Side:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    @contextmanager
-    def opened(self, path: str, seen: Seen, *, growing: bool = False) -> Iterator[int]:
-        """Raises `NotNow` unless it is as `seen` all through. A `growing` one may get longer."""
+    def _open(self, path: str) -> int:
         try:
-            fd = self.tree.open(path)
+            return self.tree.open(path)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO):
                 raise writer.changed() from None
             raise
+
+    @contextmanager
+    def opened(self, path: str, seen: Seen, *, growing: bool = False) -> Iterator[int]:
+        """Raises `NotNow` unless it is as `seen` all through. A `growing` one may get longer."""
+        fd = self._open(path)
         try:
             require_as_seen(fd, seen, growing)
             yield fd
@@ -58,16 +64,39 @@ class Side:
         finally:
             os.close(fd)
 
-    def chunks(self, path: str, seen: Seen, *, growing: bool = False) -> Iterator[bytes]:
+    def small(self, path: str, seen: Seen, *, growing: bool = False) -> bytes | None:
+        """The contents of a symlink, or of a file of at most one chunk."""
         if seen.kind == LINK:
             folder, name = self.tree.at(path)
             try:
-                yield os.readlink(os.fsencode(name), dir_fd=folder)
+                return os.readlink(os.fsencode(name), dir_fd=folder)
             except OSError:
                 raise writer.changed() from None
-        elif seen.kind == FILE:
+        if (data := self._small.get((path, seen))) is not None or seen.size > CHUNK:
+            return data
+        fd = self._open(path)
+        try:
+            data = os.read(fd, seen.size)
+            is_as_seen = seen.matches(Seen.of(require_as_seen(fd, seen, growing)))
+        except (IsADirectoryError, BlockingIOError):
+            raise writer.changed() from None
+        finally:
+            os.close(fd)
+        if len(data) != seen.size:
+            raise writer.changed()
+        self._advance(seen.size)
+        if is_as_seen and seen.size < self._room:
+            self._small[path, seen], self._room = data, self._room - seen.size
+        return data
+
+    def chunks(self, path: str, seen: Seen, *, growing: bool = False) -> Iterator[bytes]:
+        if seen.kind not in (FILE, LINK):
+            return
+        if (data := self.small(path, seen, growing=growing)) is None:
             with self.opened(path, seen, growing=growing) as fd:
                 yield from chunks_of(fd, seen.size, self._advance)
+        elif data:
+            yield data
 
     def read(self, path: str, seen: Seen) -> bytes:
         if seen.size > MAX_BYTES:
@@ -83,8 +112,8 @@ class Side:
 
     def starts_with(self, path: str, seen: Seen, chunks: Iterator[bytes]) -> bool:
         """Whether a file or a symlink's text starts with these."""
-        if seen.kind == LINK:
-            return self.read(path, seen).startswith(b"".join(chunks))
+        if (data := self.small(path, seen, growing=True)) is not None:
+            return data.startswith(b"".join(chunks))
         with self.opened(path, seen, growing=True) as fd:
             return all(os.read(fd, len(chunk)) == chunk for chunk in chunks)
 
@@ -115,42 +144,3 @@ class Side:
                 mode = os.fstat(folder).st_mode & 0o2777
                 os.mkdir(name, dir_fd=folder)
                 os.fchmod(self.tree.folder(parent), mode)
-
-
-def require_as_seen(fd: int, seen: Seen, growing: bool) -> None:
-    now = Seen.of(found := os.fstat(fd))
-    if now != seen._replace(ctime_ns=seen.ctime_ns or now.ctime_ns) and not (
-        growing and now.inode == seen.inode and now.size > seen.size
-    ):
-        raise writer.changed()
-    # In a sandbox, root has no special rights.
-    if _ROOT and found.st_uid and not found.st_mode & 0o004:
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-
-
-def copy_bytes(
-    source: int, target: int, offset: int, end: int, advance: Callable[[int], object]
-) -> None:
-    """The holes of a large file stay holes."""
-    has_holes = end > _PIECE and os.fstat(source).st_blocks * 512 < end
-    while offset < end:
-        stop = min(end, offset + _PIECE)
-        if has_holes:
-            offset, stop = _next_data(source, offset, end)
-            os.lseek(target, offset, os.SEEK_SET)
-            os.ftruncate(target, offset)
-        moved = offset < stop and copy_range(source, target, offset, stop - offset)
-        if offset < stop and not moved:
-            raise writer.changed()
-        advance(moved)
-        offset += moved
-
-
-def _next_data(fd: int, offset: int, end: int) -> tuple[int, int]:
-    try:
-        start = min(end, os.lseek(fd, offset, os.SEEK_DATA))
-        return start, min(end, start + _PIECE, os.lseek(fd, start, os.SEEK_HOLE))
-    except OSError as error:
-        if error.errno != errno.ENXIO:
-            raise
-        return end, end

@@ -26,9 +26,10 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.sync import first_copy, held, units
 from realm.sync.base import HELD, Row
+from realm.sync.copier import copy_bytes
 from realm.sync.round import Crossing, Hold, Pair, Round
 from realm.sync.saving import Saving, contents_of
-from realm.sync.side import Side, copy_bytes
+from realm.sync.side import Side
 from realm.workspace.tree import ancestors, parent_of
 
 # A step between arrival times that every file system and tool can tell apart.

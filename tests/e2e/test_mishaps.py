@@ -155,3 +155,16 @@ def test_a_project_that_does_not_fit_is_refused_with_the_way_round(user):
     )
     assert ("data (20 MB)" in said, "realm allow --share data" in said) == (True, True)
     assert said.endswith("shared: data\nlarge\n")
+
+
+@pytest.mark.parametrize("damage", ["rm d7/f", ": >d7/f", "true"])
+def test_a_large_copy_is_checked_and_watched_after_down(user, damage):
+    for number in range(400):
+        put(user.project / f"d{number}/f", "code")
+    before = files(user)
+    user.out("true")
+    user.realm("down", "--all")
+    user.outside(damage, cwd=user.workspace_state / "copy/files")
+    done = user.sh("cat d7/f; echo new >d9/g")
+    assert (done.stdout, b"made anew" in done.stderr) == (b"code", damage != "true")
+    assert files(user).items() - before.items() == {("d9/g", files(user)["d9/g"])}

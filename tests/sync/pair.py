@@ -52,7 +52,8 @@ class Synced:
         if why := doubt or place.doubt:
             salvage(place, recorder, self.rules, watcher, why)
             place.clear()
-        self.copy = Copy(place, watcher, secrets, self.state / "gitignore")
+        copy = Copy(place, watcher, secrets, self.state / "gitignore")
+        self.copy = self._parts.enter_context(closing(copy))
         self.files = place.files
 
     def sync(self):
