@@ -13,17 +13,21 @@ from user import launcher
 COMMIT = "317ef472d8f38eedbffbc445a08299145510db75"
 
 
+def from_git(*arguments):
+    """Something of the released commit's, which the test is about to run."""
+    if not hasattr(os, "memfd_create"):
+        pytest.skip("the released code does not run on this build of Python")
+    git = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parent.parent]
+    done = subprocess.run([*git, *arguments], capture_output=True)
+    if done.returncode:
+        pytest.skip("this checkout does not hold the released commit")
+    return done.stdout
+
+
 def install(folder):
     """Gives the command that starts it."""
-    if not hasattr(os, "memfd_create"):
-        pytest.skip("the released Realm does not run on this build of Python")
-    git = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parent.parent]
-    packed = subprocess.run(
-        [*git, "archive", COMMIT, "realm", "drivers", "plugins"], capture_output=True
-    )
-    if packed.returncode:
-        pytest.skip("this checkout does not hold the released commit")
-    subprocess.run(["tar", "-xC", folder], input=packed.stdout, check=True)
+    packed = from_git("archive", COMMIT, "realm", "drivers", "plugins")
+    subprocess.run(["tar", "-xC", folder], input=packed, check=True)
     compileall.compile_dir(folder, quiet=1)
     python, packages = layered_python(folder / "venv")
     # Its name puts it before the present Realm.

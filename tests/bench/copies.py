@@ -146,9 +146,7 @@ def project():
 def suite():
     """A part of the released Realm's own tests, since those never change."""
     with newcomer(env={"PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}"}) as user:
-        git = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parents[2]]
-        packed = subprocess.check_output([*git, "archive", released.COMMIT])
-        spawn(user, "tar", "-x", data=packed)
+        spawn(user, "tar", "-x", data=released.from_git("archive", released.COMMIT))
         commit_all(user)
         with user.connect() as box:
             inside_and_out("a test suite", 5, user, box, SUITE)

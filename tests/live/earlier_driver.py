@@ -1,11 +1,8 @@
 """The example driver as the released commit wrote it, installed beside the present Realm."""
 
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
-import pytest
-from released import COMMIT
+from released import COMMIT, from_git
 from scaffolding import install_plugin, layered_python
 from user import User, launcher
 
@@ -14,15 +11,11 @@ SETTINGS = 'driver = "fresh"\ndrivers.fresh.allow_root = true'
 
 @contextmanager
 def user_of_the_earlier_driver(folder):
-    git = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parent]
-    file = f"{COMMIT}:docs/examples/realm-fresh/realm_fresh.py"
-    shown = subprocess.run([*git, "show", file], capture_output=True, text=True)
-    if shown.returncode:
-        pytest.skip("this checkout does not hold the released commit")
-    assert "shows-copy" not in shown.stdout
+    source = from_git("show", f"{COMMIT}:docs/examples/realm-fresh/realm_fresh.py").decode()
+    assert "shows-copy" not in source
     python, packages = layered_python(folder / "venv")
     points = {"realm.sandboxes": {"fresh": "FreshDriver"}}
-    install_plugin(packages, "realm_fresh", shown.stdout, points)
+    install_plugin(packages, "realm_fresh", source, points)
     user = User(folder, launcher(python))
     try:
         yield user
