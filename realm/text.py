@@ -1,5 +1,9 @@
 """Makes names and messages fit to show: few, and with no control character for a terminal."""
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sized
+
 
 def printable(text: str) -> str:
     if text.isprintable():
@@ -12,6 +16,11 @@ def abbreviate(names: list[str], most: int = 5, *, of: int = 0) -> str:
     more = max(of, len(names)) - most
     shown = (name if len(name) <= 300 else f"{name[:150]}…{name[-50:]}" for name in names[:most])
     return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
+
+
+def counted(things: "Sized | int", one: str, many: str = "") -> str:
+    number = things if isinstance(things, int) else len(things)
+    return f"{number:,} {one if number == 1 else many or f'{one}s'}"
 
 
 def _escaped(char: str) -> str:

@@ -1,7 +1,7 @@
 """Installs the released Realm from the repository, so that old state is really its work."""
 
 import compileall
-import os
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +14,6 @@ COMMIT = "317ef472d8f38eedbffbc445a08299145510db75"
 
 
 def from_git(*arguments):
-    """Something of the released commit's, which the test is about to run."""
-    if not hasattr(os, "memfd_create"):
-        pytest.skip("the released code does not run on this build of Python")
     git = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parent.parent]
     done = subprocess.run([*git, *arguments], capture_output=True)
     if done.returncode:
@@ -24,12 +21,19 @@ def from_git(*arguments):
     return done.stdout
 
 
+def python_for_released_code(folder):
+    python, packages = layered_python(folder)
+    shutil.copy(Path(__file__).with_name("missing_calls.py"), packages)
+    put(packages / "missing_calls.pth", "import missing_calls\n")
+    return python, packages
+
+
 def install(folder):
     """Gives the command that starts it."""
     packed = from_git("archive", COMMIT, "realm", "drivers", "plugins")
     subprocess.run(["tar", "-xC", folder], input=packed, check=True)
     compileall.compile_dir(folder, quiet=1)
-    python, packages = layered_python(folder / "venv")
+    python, packages = python_for_released_code(folder / "venv")
     # Its name puts it before the present Realm.
     put(packages / "0-released.pth", f"{folder}\n{folder}/drivers\n{folder}/plugins\n")
     where = subprocess.check_output([python, "-Ic", "import realm; print(realm.__file__)"])

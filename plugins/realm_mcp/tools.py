@@ -91,15 +91,20 @@ class Checkpoint(Model):
 
 class LogArguments(Model):
     limit: int = Field(LOG_LIMIT, ge=1, le=200)
+    paths: list[Path] = Field([], description="Only the steps that changed these.")
 
 
 class Diff(Model):
-    id: int | None = Field(None, description="From `log`; by default the last step.")
+    id: int | str | None = Field(
+        None,
+        description='From `log`, or a range such as "3..9" or "3..". By default the last step.',
+    )
     paths: list[Path] = []  # noqa: RUF012
 
 
 class Undo(Model):
     paths: list[Path] = Field([], description="Only these, of the last step that changed them.")
+    step: int | None = Field(None, description="From `log`: this step, and not the last one.")
     dry_run: bool = False
 
 
@@ -172,11 +177,12 @@ def _short(found: Answer) -> Answer:
 
 
 async def _diff(box: AsyncBox, given: Diff) -> Answer:
-    return _short(await box.diff(given.id, given.paths))
+    return _short(await box.diff(given.id, given.paths, renames=True))
 
 
 async def _undo(box: AsyncBox, given: Undo) -> Answer:
-    return _short(await box.undo(given.paths, dry_run=given.dry_run, careful=True))
+    done = await box.undo(given.paths, step=given.step, dry_run=given.dry_run, careful=True)
+    return _short(done)
 
 
 async def _status(box: AsyncBox, _: Model) -> Answer:
@@ -186,7 +192,7 @@ async def _status(box: AsyncBox, _: Model) -> Answer:
 
 
 async def _log(box: AsyncBox, given: LogArguments) -> Answer:
-    return {"checkpoints": (await box.log(limit=given.limit))["checkpoints"]}
+    return {"checkpoints": (await box.log(given.paths, limit=given.limit))["checkpoints"]}
 
 
 TOOLS = {
@@ -253,8 +259,9 @@ TOOLS = {
         Undo,
         _undo,
         "destroys",
-        "Take back the last command or write that changed files; again goes further back. It "
-        "refuses a step that may hold the user's own edits, or that changed a protected file.",
+        "Take back the last command or write that changed files; call it again for the one before. "
+        "Later changes to other lines of the same files are kept. It passes over the steps of "
+        "background jobs, and refuses one that changed a protected file.",
     ),
 }
 

@@ -14,13 +14,14 @@ Record = dict[str, Any]
 _POLL_SECONDS = 0.2
 
 
-def newest_first(folder: Path, event: str | None = None) -> Iterator[Record]:
-    mark = f'"event":"{event}"'.encode() if event else b""
+def _lines(folder: Path) -> Iterator[bytes]:
     for file in reversed(chain.files(folder)):
         with suppress(FileNotFoundError):
-            for line in itertools.islice(chain.backwards(file), 1, None):
-                if mark in line and chain.link_of(line):
-                    yield json.loads(line)
+            yield from itertools.islice(chain.backwards(file), 1, None)
+
+
+def newest_first(folder: Path) -> Iterator[Record]:
+    return (json.loads(line) for line in _lines(folder) if chain.link_of(line))
 
 
 def latest(folder: Path, limit: int) -> list[Record]:
@@ -42,10 +43,20 @@ def records(folder: Path, limit: int, follows: Callable[[], bool]) -> Iterator[R
         yield from reversed(new)
 
 
-def denials(folder: Path, limit: int) -> list[Record]:
+def since(folder: Path, start: str, event: str) -> Iterator[Record]:
+    """Newest first. `start` is a timestamp."""
+    mark, earliest = f'"event":"{event}"'.encode(), start.encode()
+    for line in _lines(folder):
+        if line.partition(b'"at":"')[2][: len(earliest)] < earliest:
+            return
+        if mark in line and chain.link_of(line):
+            yield json.loads(line)
+
+
+def denials(folder: Path, limit: int, start: str = "") -> list[Record]:
     """The latest of each, oldest first, with how often it came among the last thousand."""
     found: dict[tuple[str, str], Record] = {}
-    for record in itertools.islice(newest_first(folder, "denial"), 1000):
+    for record in itertools.islice(since(folder, start, "denial"), 1000):
         fields = {name: record[name] for name in ("at", "code", "reason", "fix")}
         found.setdefault((record["code"], record["reason"]), fields | {"count": 0})["count"] += 1
     return list(found.values())[:limit][::-1]

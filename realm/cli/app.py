@@ -7,6 +7,7 @@ import click
 from realm import __version__
 from realm.cli import (
     audit,
+    diff,
     files,
     held,
     history,
@@ -14,6 +15,7 @@ from realm.cli import (
     jobs,
     options,
     policy,
+    restoring,
     run,
     session,
     summaries,
@@ -25,10 +27,10 @@ from realm.kernel.errors import RealmError
 _SECTIONS = {
     "Run": [run.run, run.shell],
     "History": [
-        *(history.undo, history.log, history.diff, history.restore, history.checkpoint),
+        *(restoring.undo, diff.log, diff.diff, restoring.restore, history.checkpoint),
         *(history.capture_plan, history.seal, history.gc),
     ],
-    "Held changes": [held.review, held.accept, held.reject],
+    "Review": [held.review, held.accept, held.reject],
     "Files": [files.read, files.write, files.ls],
     "Policy": [policy.allow, policy.forward, audit.why, audit.audit, policy.init, policy.trust],
     "Jobs": [jobs.ps, jobs.logs, jobs.kill],

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from realm.cli.pager import Line
 from realm.text import abbreviate, printable
 
 _SHOWN = 40
@@ -24,7 +25,7 @@ def size(number: int) -> str:
 
 
 def summary(counts: Mapping[str, int]) -> str:
-    forms = {"added": "+{}", "changed": "~{}", "deleted": "-{}", "git": "git:{}"}
+    forms = {"added": "+{}", "changed": "~{}", "deleted": "-{}"}
     return " ".join(form.format(counts[name]) for name, form in forms.items() if counts[name])
 
 
@@ -33,9 +34,24 @@ def title(checkpoint: Mapping[str, Any]) -> str:
     text = checkpoint["command"] or (
         "(first checkpoint)" if checkpoint["kind"] == "start" else edits
     )
-    marks = [f"[{mark}]" for mark in ("mixed", "undone") if checkpoint[mark]]
+    marks = [mark for mark in ("job", "mixed", "undone") if checkpoint.get(mark)]
+    if not checkpoint["undone"] and checkpoint.keys() & {"left", "undone_paths"}:
+        marks.append("undone in part")
     label = [f'"{checkpoint["label"]}"'] if checkpoint["label"] else []
-    return " ".join([text if len(text) <= 100 else f"{text[:99]}…", *label, *marks])
+    shown = text if len(text) <= 100 else f"{text[:99]}…"
+    return printable(" ".join([shown, *label, *(f"[{mark}]" for mark in marks)]))
+
+
+def beyond_files(found: Mapping[str, Any], *, with_commits: bool = True) -> Iterator[str]:
+    """What happened in git, and in dependency folders."""
+    for change in found["git"]:
+        yield printable(change["text"])
+        for commit in change["commits"] if with_commits else ():
+            yield printable(f"  {commit['id'][:7]} {commit['subject']}")
+    if found["counts"]["git"] and not found["git"]:
+        yield "git's own records changed, but no branch, tag or stash"
+    if touched := found.get("dependencies"):
+        yield printable(f"packages changed in {abbreviate(touched)}, which undo does not cover")
 
 
 def left_out(paths: Mapping[str, str]) -> Iterator[str]:
@@ -48,24 +64,25 @@ def _name(row: Mapping[str, Any]) -> str:
     return printable(row["path"]) + ("/" if row["kind"] == "folder" else "")
 
 
-def _rest(found: Mapping[str, Any], shown: int) -> Iterator[str]:
-    in_git = sum(row["git"] for row in found["paths"])
-    if more := len(found["paths"]) - in_git - shown + found["more"]:
-        yield f"  and {more} more (--json lists up to 10,000)"
-    if in_git:
-        yield f"  {'and ' * bool(shown)}{found['counts']['git'] or in_git} in .git"
-
-
 def moves(plan: Mapping[str, Any]) -> Iterator[str]:
-    rows = [row for row in plan["paths"] if not row["git"]][:_SHOWN]
-    yield from (f"  {_ACTIONS[row['change']]}  {_name(row)}" for row in rows)
-    yield from _rest(plan, len(rows))
+    for now, to in plan["moved_back"].items():
+        yield f"  move back   {now}/ to {to}/"
+    rows, merged = [row for row in plan["paths"] if not row["git"]], set(plan["merged"])
+    for row in rows[:_SHOWN]:
+        note = "  (keeping the later changes)" * (row["path"] in merged)
+        yield f"  {_ACTIONS[row['change']]}  {_name(row)}{note}"
+    if more := len(rows[_SHOWN:]) + plan["more"]:
+        yield f"  and {more} more (--json lists up to 10,000)"
+    if plan["git"]:
+        yield "  in git, this means:"
+    only_git = {"git": plan["git"], "counts": plan["counts"]}
+    yield from (f"  {'  ' * bool(plan['git'])}{line}" for line in beyond_files(only_git))
+    if plan["kept_refs"]:
+        yield f"    those commits stay reachable at {abbreviate(plan['kept_refs'])}"
 
 
-def file_patch(
-    row: Mapping[str, Any], stat: bool, titled: bool = False
-) -> Iterator[tuple[str, str | None]]:
-    """Lines that are safe to print, each with its colour."""
+def file_patch(row: Mapping[str, Any], stat: bool, titled: bool = False) -> Iterator[Line]:
+    before = printable(row.get("from_path", row["path"]))
     lines = row["patch"].split("\n") if row["patch"] else []
     old, new = row["modes"]
     notes = [f"mode {old} to {new}"] if old and new and old != new else []
@@ -75,20 +92,23 @@ def file_patch(
         notes.append(" ".join(f"{c}{sum(line[0] == c for line in lines)}" for c in "+-"))
     if titled and row["kind"] == "symlink":
         notes.append("a symlink")
-    if titled or stat or notes or not lines:
-        yield f"  {row['change']:<8}{_name(row)}  {', '.join(notes)}".rstrip(), None
+    if titled or stat or notes or not lines or "from_path" in row:
+        name = f"{before} to {_name(row)}" if "from_path" in row else _name(row)
+        yield f"  {row['change']:<8}{name}  {', '.join(notes)}".rstrip(), None
     if lines and not stat:
-        yield "--- " + ("/dev/null" if row["change"] == "added" else f"a/{_name(row)}"), None
+        yield "--- " + ("/dev/null" if row["change"] == "added" else f"a/{before}"), None
         yield "+++ " + ("/dev/null" if row["change"] == "deleted" else f"b/{_name(row)}"), None
         for line in lines:
-            yield "\t".join(map(printable, line.split("\t"))), _COLOURS.get(line[0])
+            yield patch_line(line)
 
 
-def patch(found: Mapping[str, Any], stat: bool) -> Iterator[tuple[str, str | None]]:
-    yield printable(f"{found['checkpoint']['id']}: {title(found['checkpoint'])}"), "yellow"
-    rows = [row for row in found["paths"] if not row["git"]]
-    for row in rows:
-        yield from file_patch(row, stat)
-    yield from ((line, None) for line in _rest(found, len(rows)))
-    if not found["paths"]:
-        yield "  no changes", None
+def patch_line(line: str) -> Line:
+    return "\t".join(map(printable, line.split("\t"))), _COLOURS.get(line[:1])
+
+
+def heading(found: Mapping[str, Any]) -> Line:
+    step = found["checkpoint"]
+    if found["since"] is not None:
+        return f"from checkpoint {found['since']} to {step['id']}", "yellow"
+    status = f"  (exit {step['exit_code']})" if step.get("exit_code") else ""
+    return f"{step['id']}: {title(step)}{status}", "yellow"

@@ -47,6 +47,9 @@ def shared(function: Callable[..., Any]) -> Callable[..., Any]:
     )(function)
 
 
+paths = click.argument("paths", nargs=-1, type=click.Path(readable=False), metavar="[PATH]...")
+
+
 def workspace() -> str | None:
     return click.get_current_context().meta.get("realm.workspace")
 

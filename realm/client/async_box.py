@@ -107,6 +107,7 @@ class AsyncBox:
     seal = _awaited(Box.seal)
     log = _awaited(Box.log)
     diff = _awaited(Box.diff)
+    patch = _awaited(Box.patch)
     undo = _awaited(Box.undo)
     restore = _awaited(Box.restore)
     gc = _awaited(Box.gc)

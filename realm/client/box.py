@@ -255,9 +255,20 @@ class Box:
         """Let commands use these of the folder's own paths directly, with no filter and no undo."""
         return self._call("share", paths=arguments.paths(paths), remove=remove)
 
-    def review(self, paths: Sequence[StrPath] = ()) -> results.Review:
-        """The changes that are held back from the folder."""
-        return self._call("review", paths=arguments.paths(paths))
+    def review(
+        self,
+        paths: Sequence[StrPath] = (),
+        *,
+        summary: bool = False,
+        since: int | str | None = None,
+        seen: bool = False,
+    ) -> results.Review:
+        """The changes that are held back from the folder.
+
+        A `summary` has the sandbox's work `since` a checkpoint, or since the last review `seen`.
+        """
+        chosen = arguments.paths(paths)
+        return self._call("review", paths=chosen, summary=summary, since=since, seen=seen)
 
     def accept(
         self, paths: Sequence[StrPath] = (), *, expect: str | None = None
@@ -293,8 +304,9 @@ class Box:
 
         return state_folder(self._caller.folders, self.workspace) / chain.FOLDER
 
-    def checkpoint(self, label: str | None = None) -> results.Checkpoint:
-        return self._call("checkpoint", label=label)
+    def checkpoint(self, label: str | None = None, *, remove: bool = False) -> results.Checkpoint:
+        """Save the present. With `remove`, only take the label off the checkpoints that have it."""
+        return self._call("checkpoint", label=label, remove=remove)
 
     def capture_plan(self, paths: Sequence[StrPath] = ()) -> results.PlannedCapture:
         return self._call("capture_plan", paths=arguments.paths(paths))
@@ -302,11 +314,34 @@ class Box:
     def seal(self, token: str, label: str | None = None) -> results.Checkpoint:
         return self._call("seal", token=token, label=label)
 
-    def log(self, *, limit: int = LOG_LIMIT) -> results.CheckpointList:
-        return self._call("log", limit=limit)
+    def log(
+        self, paths: Sequence[StrPath] = (), *, span: str | None = None, limit: int = LOG_LIMIT
+    ) -> results.CheckpointList:
+        """Newest first. `span` is a range, as for `diff`."""
+        return self._call("log", paths=arguments.paths(paths), span=span, limit=limit)
 
-    def diff(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> results.Diff:
-        return self._call("diff", id=id, paths=arguments.paths(paths))
+    def diff(
+        self,
+        id: int | str | None = None,
+        paths: Sequence[StrPath] = (),
+        *,
+        renames: bool = False,
+        offset: int | None = None,
+    ) -> results.Diff:
+        """`id` is a checkpoint's id or label, or a range such as "3..9" or "3.." (until now)."""
+        chosen = arguments.paths(paths)
+        return self._call("diff", id=id, paths=chosen, renames=renames, offset=offset)
+
+    def patch(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> bytes:
+        """The same changes in full, for `git apply`."""
+        from realm.syscalls import memory_file
+
+        with open(memory_file("patch"), "rb") as file, self._connection() as connection:
+            params = {"id": id, "paths": arguments.paths(paths)}
+            connection.request("write_patch", params, [file.fileno()])
+            connection.reply()
+            file.seek(0)
+            return file.read()
 
     def undo(
         self,
@@ -321,6 +356,7 @@ class Box:
 
         `careful` is for an agent: it refuses what may be the user's work, and protected files.
         """
+        self._make_room()
         return self._call(
             "undo",
             paths=arguments.paths(paths),
@@ -342,8 +378,15 @@ class Box:
             "restore", id=id, paths=arguments.paths(paths), dry_run=dry_run, expect=expect
         )
 
-    def gc(self, *, dry_run: bool = False) -> results.Collected:
-        return self._call("gc", dry_run=dry_run)
+    def gc(self, *, all: bool = False, dry_run: bool = False) -> results.Collected:
+        self._make_room()
+        return self._call("gc_all" if all else "gc", dry_run=dry_run)
+
+    def _make_room(self) -> None:
+        """On a full disk, the daemon could not so much as start."""
+        from realm.workspace import reserve
+
+        reserve.release_if_full(self._caller.folders)
 
     def workspaces(self) -> list[results.KeptWorkspace]:
         """Every workspace that Realm keeps anything for, the last used first."""

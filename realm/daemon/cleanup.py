@@ -16,7 +16,7 @@ from realm.kernel.store import Store, Target
 from realm.settings import selection
 from realm.settings.model import HistorySettings, Settings
 from realm.sync import eviction
-from realm.workspace import removal, state
+from realm.workspace import removal, reserve, state
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ class Cleanup:
         next_expiry = trio.current_time() + _PRUNE_SECONDS
         while True:
             with _logged("clean up"):
+                reserve.keep(self._folders)
                 folder = state.workspaces_folder(self._folders)
                 await trio.to_thread.run_sync(pruner.prune_all, folder, abandon_on_cancel=True)
                 if trio.current_time() >= next_expiry:

@@ -57,7 +57,8 @@ async def open_workspace(
     secrets = Secrets(claim.path, folder)
     history = await parts.enter_async_context(open_history(watcher, claim, secrets.is_hidden))
     sync = parts.enter_context(closing(Sync(watcher, claim, history, secrets, audit)))
-    network = parts.enter_context(closing(Network(jobs.hear, audit.deny, tasks)))
+    network = Network(jobs.hear, audit.deny, lambda to: audit.note("connection", host=to), tasks)
+    parts.callback(network.close)
     workspace = Workspace(
         claim, session, jobs, activity.policies, audit, watcher, sync, history, network, tasks
     )
@@ -242,11 +243,12 @@ class Workspace:
             step.tell(f"{error}; {error.fix}")
         finally:
             self.network.flush()
-            for notice in self._notices(policy, step.failed):
+            for notice in self._notices(policy, step):
                 step.tell(notice)
 
-    def _notices(self, policy: ResolvedPolicy, failed: bool = False) -> list[str]:
-        notices = self.sync.take_notices(failed=failed)
+    def _notices(self, policy: ResolvedPolicy, step: OpenStep | None = None) -> list[str]:
+        failed, is_a_jobs = (step.failed, not step.attached) if step else (False, False)
+        notices = self.sync.take_notices(failed=failed, keep=is_a_jobs)
         return [policy.untrusted, *notices] if policy.untrusted else notices
 
     async def tend(self) -> None:

@@ -1,7 +1,7 @@
 """The daemon's workspaces, by path: it opens one when a request needs it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -10,7 +10,7 @@ import trio
 from realm.daemon.activity import Activity
 from realm.daemon.client import Client
 from realm.daemon.owner import MOVED, Owner
-from realm.daemon.workspace import Shared
+from realm.daemon.workspace import Shared, Workspace
 from realm.folders import Folders
 from realm.kernel.errors import RealmError
 from realm.workspace import location, state
@@ -18,6 +18,7 @@ from realm.workspace.claims import Claim
 
 #: How many closed workspaces' last states and jobs are remembered.
 _KEPT_CLOSED = 64
+_RETRY_SECONDS = 0.02
 
 
 class Workspaces:
@@ -27,6 +28,8 @@ class Workspaces:
         self._tasks = tasks
         self._activities: dict[str, Activity] = {}
         self._owners: dict[str, Owner] = {}
+        #: The state folders that must not be opened until their event is set.
+        self._shut: dict[Path, trio.Event] = {}
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
     @contextmanager
@@ -86,6 +89,9 @@ class Workspaces:
     async def _open(self, client: Client) -> None:
         location.check(path := client.workspace, client.folders)
         state_folder = state.state_folder(self._folders, path)
+        if shut := self._shut.get(state_folder):
+            await shut.wait()
+            return
         if moved := self.owner_of(state_folder):
             await moved.close(MOVED)
             return
@@ -106,6 +112,21 @@ class Workspaces:
     def owner_of(self, state_folder: Path) -> Owner | None:
         owners = self._owners.values()
         return next((one for one in owners if one.claim.state_folder == state_folder), None)
+
+    @asynccontextmanager
+    async def borrowed_or_shut(self, state_folder: Path) -> AsyncIterator[Workspace | None]:
+        """Its workspace if that is open. Otherwise none opens it until the block ends."""
+        while (owner := self.owner_of(state_folder)) or state_folder in self._shut:
+            if owner and owner.lends:
+                with owner.lend() as workspace:
+                    yield workspace
+                return
+            await trio.sleep(_RETRY_SECONDS)
+        self._shut[state_folder] = trio.Event()
+        try:
+            yield None
+        finally:
+            self._shut.pop(state_folder).set()
 
     async def close(self, state_folders: list[Path], reason: str) -> None:
         """None of them is open when this returns, and none opens before the caller's next await."""

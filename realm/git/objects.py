@@ -7,11 +7,16 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 64 << 20
+
+
+class Commit(NamedTuple):
+    id: str
+    subject: str
 
 
 def _hasher(digits: int) -> "hashlib._Hash":
@@ -87,6 +92,21 @@ class Objects:
             tree = self._store[commit].tree
             mode, name = tree_lookup_path(self._store.__getitem__, tree, os.fsencode(path))
             return (name, bool(mode & 0o100)) if mode >> 12 == 0o10 else None
+        return None
+
+    def commits(self, tip: bytes, others: Iterable[bytes], most: int) -> list[Commit] | None:
+        """Those that lead to `tip` and to none of `others`, newest first. None if unreadable."""
+        from dulwich.walk import Walker
+
+        with _reading():
+            ends: Any = [tip], list(filter(self.has, others))
+            walk = Walker(self._store, ends[0], ends[1], max_entries=most)
+            return [
+                Commit(
+                    one.commit.id.decode(), os.fsdecode(one.commit.message.split(b"\n")[0][:200])
+                )
+                for one in walk
+            ]
         return None
 
     def lacks_any(self, pack_index: bytes, coming: set[bytes]) -> bool:

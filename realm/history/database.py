@@ -4,7 +4,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from realm.folders import make_private
@@ -14,6 +14,8 @@ from realm.kernel.errors import RealmError
 
 FORMAT = 2
 FILE_NAME = "history.db"
+_FILE = "SELECT CAST(file AS BLOB) FROM pragma_database_list"
+_ROOM, _PAGES_AT_ONCE = 8 << 20, 24
 
 _FORMAT_1 = """
 -- An empty store is not worth waiting for the disk.
@@ -102,8 +104,22 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+def is_short_of_room(db: sqlite3.Connection) -> bool:
+    """Whether the disk could not take a log as large as the store."""
+    with suppress(OSError):
+        file = os.fsdecode(db.execute(_FILE).fetchone()[0])
+        disk = os.statvfs(file)
+        return bool(disk.f_blocks) and disk.f_bavail * disk.f_frsize < os.stat(file).st_size + _ROOM
+    return False
+
+
 def compact(db: sqlite3.Connection) -> None:
-    db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+    """Give the free pages back. Each that moves is first written to the log."""
+    pages = _PAGES_AT_ONCE if is_short_of_room(db) else 0
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    free = db.execute("PRAGMA freelist_count").fetchone()[0]
+    for _ in range(0, free, pages or free or 1):
+        db.executescript(f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def size_of(folder: Path) -> int:

@@ -1,7 +1,7 @@
 """Says what is being written to the workspace, so that a later daemon can finish it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ LOCK_TEXT = b"realm\n"
 # The changes are kept as those of this checkpoint number.
 _NUMBER = -1
 _NOTE = "journal"
+_PATCHED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Journal:
     #: The further folders that are written in, and git's locks that are taken.
     folders: list[str] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
+    #: What the undo cannot bring back, so that its step stays open.
+    left: list[str] = field(default_factory=list)
 
     def begin(
         self, store: CheckpointStore, changes: Mapping[str, Change], root: str, durable: bool
@@ -84,6 +87,27 @@ def unfinished(
 def read_format_1(folder: Path) -> Journal | None:
     fix = "delete it: an interrupted undo then stays half done, and `realm restore` can finish it"
     return state_files.load(folder / FORMAT_1_FILE, TypeAdapter(Journal).validate_python, fix)
+
+
+def differing_chunks(objects: Reader, change: Change) -> dict[int, tuple[bytes, bytes]] | None:
+    """By number, if the file is large and they are few. It is then changed in place."""
+    before, after = change
+    if not (before and after and before.kind == after.kind == FILE):
+        return None
+    if not before.size == after.size > _PATCHED_BYTES:
+        return None
+    pairs = enumerate(zip(objects.parts(before), objects.parts(after), strict=True))
+    found = {number: pair for number, pair in pairs if pair[0] != pair[1]}
+    return found if len(found) * CHUNK < after.size // 8 else None
+
+
+def patch_for(objects: Reader, change: Change) -> Callable[[int], None] | None:
+    def patch(fd: int) -> None:
+        for number, (_, digest) in (chunks or {}).items():
+            os.lseek(fd, number * CHUNK, os.SEEK_SET)
+            write_all(fd, objects.get(digest))
+
+    return None if (chunks := differing_chunks(objects, change)) is None else patch
 
 
 def from_store(objects: Reader, entry: Entry, mtime_ns: int = 0) -> New:

@@ -1,24 +1,23 @@
 """Describes changes for people: a line for each path, and a unified diff."""
 
-import difflib
-import itertools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
+from realm.history import lines
 from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Change, Entry, is_gits
 from realm.history.objects import Damaged, Reader
 from realm.history.store import counts, verb
 from realm.protocol.results import ChangedPath, ChangeList
 
 MAX_PATHS = 10_000
-_MAX_FILE = 512 << 10
-_MAX_PATCH = 4 << 20
-_MAX_WORK = 3_000_000
+# Together these stay within the limit on a reply.
+_MAX_PATCHES, _MAX_PATCH = 4 << 20, 8 << 20
 _KINDS = {FILE: "file", FOLDER: "folder", LINK: "symlink", LEFT_OUT: "left out"}
 
 
-def listing(changes: Mapping[str, Change]) -> ChangeList:
+def listing(changes: Mapping[str, Change], offset: int = 0) -> ChangeList:
     """The paths outside `.git` first, and at most `MAX_PATHS` of them."""
-    paths = sorted(changes, key=lambda path: (is_gits(path), path))
+    paths = sorted(changes, key=lambda path: (is_gits(path), path))[offset:]
     rows: list[ChangedPath] = [
         {
             "path": path,
@@ -31,29 +30,22 @@ def listing(changes: Mapping[str, Change]) -> ChangeList:
     return {"paths": rows, "more": len(paths) - len(rows), "counts": counts(changes)}
 
 
-def _lines(objects: Reader, entry: Entry | None) -> list[str] | None:
+def contents(objects: Reader, entry: Entry | None) -> bytes:
+    return objects.read(entry) if entry and entry.kind in (FILE, LINK) else b""
+
+
+def _hunks(objects: Reader, change: Change) -> str | None:
     """None for what cannot be shown as text."""
-    if not entry or entry.kind == FOLDER:
-        return []
-    if entry.kind == LEFT_OUT or entry.size > _MAX_FILE:
+    if any(one and (one.kind == LEFT_OUT or one.size > lines.MAX_BYTES) for one in change):
         return None
-    try:
-        data = objects.read(entry)
-    except Damaged:
-        return None
-    if b"\0" in data:
-        return None
-    *whole, last = data.decode(errors="surrogateescape").split("\n")
-    return [*whole, f"{last}\n\\ No newline at end of file"] if last else whole
-
-
-def _hunks(old: list[str], new: list[str]) -> list[str]:
-    # difflib's time grows with the lines times the places that differ.
-    places = len(set(itertools.pairwise(old)) - set(itertools.pairwise(new)))
-    if new and places * len(new) > _MAX_WORK:
-        whole = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-        return [f"@@ -1,{len(old)} +1,{len(new)} @@", *whole]
-    return list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    if len({one.digest if one else b"" for one in change}) == 1:
+        return ""
+    with suppress(Damaged):
+        old, new = (contents(objects, entry) for entry in change)
+        if lines.is_text(old) and lines.is_text(new):
+            text = lines.patch(old, new).removesuffix(b"\n")
+            return text.decode(errors="surrogateescape") if len(text) <= _MAX_PATCH else None
+    return None
 
 
 def with_patches(
@@ -63,16 +55,27 @@ def with_patches(
     is_secret: Callable[[str], bool],
     *,
     with_git: bool = False,
+    renamed: Mapping[str, str] | None = None,
+    offset: int | None = None,
 ) -> ChangeList:
-    found, budget = listing(changes), _MAX_PATCH
-    for row in found["paths"]:
-        change = changes[row["path"]]
+    """With an `offset`, the list starts there and ends where the patches would have to."""
+    renamed, shown = renamed or {}, dict(changes)
+    for new, old in renamed.items():
+        shown[new] = Change(shown.pop(old).before, shown[new].after)
+    found, budget = listing(shown, offset or 0), _MAX_PATCHES
+    found["counts"] = counts(changes)
+    for number, row in enumerate(found["paths"]):
+        if budget <= 0 and offset is not None:
+            found["more"] += len(found["paths"]) - number
+            del found["paths"][number:]
+            break
+        change, names = shown[path := row["path"]], {path, renamed.get(path, path)}
+        if path in renamed:
+            row["change"], row["from_path"] = "renamed", renamed[path]
         row["modes"] = [f"{e.mode:o}" if e and e.kind in (FILE, FOLDER) else None for e in change]
         row["patch"] = None
-        if (with_git or not row["git"]) and budget > 0 and not is_secret(row["path"]):
-            old, new = (_lines(objects, entry) for entry in change)
-            if old is not None and new is not None:
-                tick()
-                row["patch"] = text = "\n".join(_hunks(old, new))
-                budget -= len(text)
+        if (with_git or not row["git"]) and budget > 0 and not any(map(is_secret, names)):
+            tick()
+            row["patch"] = _hunks(objects, change)
+            budget -= len(row["patch"] or "")
     return found

@@ -30,6 +30,7 @@ from realm.workspace.watcher import Hints, Listener
 
 # A large file that a command has changed is in the store, and stays until the user changes it.
 _STAYS = (None, TOO_LARGE)
+_UNREADABLE = Seen(LEFT_OUT, UNREADABLE)
 
 
 @dataclass
@@ -123,7 +124,11 @@ class Planner:
                 listed = self._list(path, known)
                 if listed is None:
                     continue
-                if isinstance(listed, Seen):
+                if listed == _UNREADABLE and kind_of(self._store.entry(path)) == FOLDER:
+                    # What is in it is unknown, not absent.
+                    for inner in self._store.stamps_beneath(path):
+                        known.pop(inner, None)
+                elif isinstance(listed, Seen):
                     seen = listed
                 else:
                     pending += listed
@@ -146,7 +151,7 @@ class Planner:
             names = self._watcher.names(fd, path)
             if self._coverage.is_marked(path, names):
                 return Seen(LEFT_OUT, CACHE)
-            objection, size = self._coverage.objection, 0
+            objection, size, count = self._coverage.objection, 0, 0
             for name in names:
                 try:
                     found = os.lstat(name, dir_fd=fd)
@@ -158,22 +163,23 @@ class Planner:
                     and objection(child, found.st_ino, found.st_size, found.st_mtime_ns) in _STAYS
                 ):
                     unchanged.append(child)
-                    size += found.st_size
                 else:
                     children.append((child, seen := self._coverage.judge(child, Seen.of(found))))
-                    size += seen.size
+                    if known.get(child) != seen.stamp():
+                        size, count = size + seen.size, count + 1
         except (FileNotFoundError, NotADirectoryError):
             return None
         except PermissionError:
             if not path:
                 raise
-            return Seen(LEFT_OUT, UNREADABLE)
+            return _UNREADABLE
         for child in unchanged:
             del known[child]
-        self._count("/".join(path.split("/")[:2]), size, len(children) + len(unchanged))
+        self._count("/".join(path.split("/")[:2]), size, count)
         return children
 
     def _count(self, folder: str, size: int, files: int) -> None:
+        """Only what the store lacks counts, so nothing that a command wrote can stop its undo."""
         for key in (folder, "/"):
             self._bytes[key] += size
             self._files[key] += files

@@ -1,6 +1,7 @@
 """One workspace's history, kept up with its files. It blocks, and takes one caller at a time."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -117,7 +118,8 @@ class Recorder:
 
     def _note_left_out(self, changes: dict[str, Change], cause: Cause) -> None:
         out = {p: c.after.mode for p, c in changes.items() if c.after and c.after.kind == LEFT_OUT}
-        lost = [path for path, change in changes.items() if is_loss(path, change)]
+        moved = set(map(os.path.basename, out))
+        lost = [p for p, c in changes.items() if is_loss(p, c) and os.path.basename(p) not in moved]
         if lost and cause.kind == "command":
             self.notices.append(f"undo cannot bring back {abbreviate(lost)}: it was not covered")
         for reason, fix in ((TOO_LARGE, "; name it in include under [history]"), (UNREADABLE, "")):
@@ -127,11 +129,15 @@ class Recorder:
                 )
 
     def capture(
-        self, cause: Cause, *, scan: bool = False, reread: Iterable[str] = ()
+        self, cause: Cause, *, scan: Iterable[str] = (), reread: Iterable[str] = ()
     ) -> int | None:
-        """Make a checkpoint if anything changed, or if one is asked for."""
+        """Make a checkpoint if anything changed, or if one is asked for.
+
+        `scan` are paths to look at whatever the watcher says, and `reread` whatever stat says.
+        """
         self.finish_filling()
-        with self._planned(Hints(scan, written=set(reread))) as (tree, plan):
+        paths = set(scan)
+        with self._planned(Hints("" in paths, paths, set(reread))) as (tree, plan):
             return self._seal(tree, plan, cause, strict=False)
 
     def start_filling(self) -> None:

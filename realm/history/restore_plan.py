@@ -1,10 +1,9 @@
-"""Works out what an undo or a restore has to write. It touches no file."""
+"""Works out what has to be written to bring paths back. It touches no file."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 from realm.history import codes
 from realm.history.entries import FOLDER, LEFT_OUT, TOO_DEEP, Change, Entry, is_missed, kind_of
@@ -13,7 +12,10 @@ from realm.kernel.errors import RealmError
 from realm.text import abbreviate
 from realm.workspace.tree import ancestors, parent_of
 
-_GIT_OBJECTS = re.compile(r"(?:.*/)?\.git/(?:modules/.+/)?objects(?:/.*)?", re.DOTALL)
+# The user may have built on those commits.
+_NEVER_DELETED = re.compile(
+    r"(?:.*/)?\.git/(?:modules/.+/)?(?:objects|refs/realm)(?:/.*)?", re.DOTALL
+)
 _TOO_DEEP = Entry(LEFT_OUT, TOO_DEEP)
 
 
@@ -25,13 +27,22 @@ class RestorePlan:
     not_covered: list[str] = field(default_factory=list)
     #: Paths that are in the way, or that have changed since the step.
     conflicts: list[str] = field(default_factory=list)
+    #: For an undo: folders that go back whole, each with where to.
+    folders: dict[str, str] = field(default_factory=dict)
+    #: The files that keep their later changes, and the logs that a job is still adding to.
+    merged: list[str] = field(default_factory=list)
+    growing: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        """Whether there is anything to write, or to resolve first."""
+        return bool(self.moves or self.folders or self.conflicts)
 
 
 def is_chosen(path: str, only: Sequence[str]) -> bool:
     return not only or any(not one or f"{path}/".startswith(f"{one}/") for one in only)
 
 
-def _plan(
+def toward(
     store: CheckpointStore, wanted: Mapping[str, Entry | None], only: Sequence[str], step: int = 0
 ) -> RestorePlan:
     """`step` is the one to take back, for an undo."""
@@ -49,8 +60,7 @@ def _plan(
             continue
         if path in untouchable:
             plan.not_covered.append(path)
-        # The user may have built on those commits.
-        elif move.after or not _GIT_OBJECTS.fullmatch(path):
+        elif move.after or ".git/" not in path or not _NEVER_DELETED.fullmatch(path):
             plan.moves[path] = move
     _keep_folders_in_use(store, plan, step)
     for parent in {parent_of(path) for path, move in plan.moves.items() if move.after} - {""}:
@@ -89,25 +99,11 @@ def _has_losses(store: CheckpointStore, since: int) -> bool:
 
 def to_checkpoint(store: CheckpointStore, checkpoint: int, only: Sequence[str]) -> RestorePlan:
     since = store.changes(checkpoint + 1, store.latest()) if checkpoint < store.latest() else {}
-    for path in (one for one in only if one and one not in since and not store.entry(one)):
-        reason = f"history knows no {path}, now or at checkpoint {checkpoint}"
-        raise RealmError(codes.CHECKPOINT_NOT_FOUND, reason, "check the path, and see `realm log`")
-    return _plan(store, {path: change.before for path, change in since.items()}, only)
-
-
-def back_from(store: CheckpointStore, step: Mapping[str, Any], only: Sequence[str]) -> RestorePlan:
-    done = step.get("undone_paths")
-    changes = {
-        p: c for p, c in store.changes(step["id"]).items() if not done or not is_chosen(p, done)
-    }
-    plan = _plan(store, {path: change.before for path, change in changes.items()}, only, step["id"])
-    plan.conflicts += [
-        p for p, move in plan.moves.items() if p in changes and move.before != changes[p].after
-    ]
-    return plan
+    store.require_known(only)
+    return toward(store, {path: change.before for path, change in since.items()}, only)
 
 
 def require_clear(plan: RestorePlan, doing: str, fix: str) -> None:
     if plan.conflicts:
-        reason = f"cannot {doing}: changed since: {abbreviate(sorted(set(plan.conflicts)))}"
+        reason = f"cannot {doing}: in the way: {abbreviate(sorted(set(plan.conflicts)))}"
         raise RealmError(codes.UNDO_CONFLICT, reason, fix)

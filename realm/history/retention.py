@@ -1,23 +1,21 @@
 """Evicts old checkpoints, and frees what only they held."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from realm.history.database import compact, transaction
-from realm.history.entries import unpack
+from realm.history.database import compact, is_short_of_room, transaction
+from realm.history.entries import Change, Entry, unpack
 from realm.history.objects import Damaged, Reader
 from realm.history.store import CheckpointStore
-from realm.protocol.results import Checkpoint
 from realm.settings.model import HistorySettings
 
 DAY = 86400
-
-
-def evictable(checkpoints: Sequence[Checkpoint], now: float, days: float) -> list[int]:
-    """Oldest first, from newest first. Never the latest, a labelled one or the last 24 hours."""
-    old = (one for one in checkpoints[1:] if now - one["at"] > max(days, 1) * DAY)
-    return sorted(one["id"] for one in old if one["label"] is None)
+#: A collection leaves one part in so many of the budget free.
+SLACK = 10
+_ROW_BYTES = 150
+_DELETED_AT_ONCE = 32
+_PRESENT = "SELECT entry FROM files UNION SELECT entry FROM held"
 
 
 def used_bytes(store: CheckpointStore) -> int:
@@ -26,21 +24,59 @@ def used_bytes(store: CheckpointStore) -> int:
     return (pages - free) * size
 
 
+def due(store: CheckpointStore, settings: HistorySettings, now: float) -> list[int]:
+    """Those past their age, and the oldest that do not fit the budget.
+
+    Never the latest, a labelled one, or the newest step.
+    """
+    checkpoints, newest = list(store.checkpoints()), next(store.steps(), None)
+    spare = [one for one in checkpoints[1:] if one["label"] is None and one != newest]
+    found = {one["id"] for one in spare if now - one["at"] > max(settings.keep_days, 1) * DAY}
+    if used_bytes(store) > (budget := settings.max_store_mb << 20):
+        kept = {one["id"] for one in checkpoints} - {one["id"] for one in spare}
+        found.update(_beyond(store, budget, kept, [one["id"] for one in spare]))
+    return sorted(found)
+
+
+def _beyond(store: CheckpointStore, budget: int, kept: set[int], spare: list[int]) -> list[int]:
+    """Of `spare`, newest first, those from the first that does not fit."""
+    db, objects = store.db, Reader(store.db)
+    sizes: dict[bytes, int] = dict(db.execute("SELECT digest, length(data) FROM objects"))
+    (rows,) = db.execute("SELECT count(*) FROM changes").fetchone()
+    tables = max(0, used_bytes(store) - sum(sizes.values()) - rows * _ROW_BYTES)
+
+    def cost(entries: Iterable[Entry | None]) -> int:
+        """Each object counts once."""
+        return sum(sizes.pop(digest, 0) for digest in _digests(objects, entries))
+
+    def cost_of(changes: dict[str, Change]) -> int:
+        return cost(itertools.chain(*changes.values())) + len(changes) * _ROW_BYTES
+
+    total = tables + cost(unpack(one) for (one,) in db.execute(_PRESENT))
+    ends = sorted(kept)
+    for earlier, later in zip([0, *ends], ends, strict=False):
+        total += cost_of(store.changes(later))
+        if earlier and earlier + 1 < later:
+            between = store.changes(earlier + 1, later - 1).items()
+            total += cost_of({path: one for path, one in between if one.before != one.after})
+    # Some room is left, or every step would need a collection. If what must stay is itself over
+    # the budget, to evict all else would not help.
+    slack = budget // SLACK
+    room = budget - slack - total if total <= budget else slack
+    for position, checkpoint in enumerate(spare):
+        if (room := room - cost_of(store.changes(checkpoint))) < 0:
+            return spare[position:]
+    return []
+
+
 def collect(store: CheckpointStore, settings: HistorySettings, now: float, *, always: bool) -> int:
-    """Evict by age and then down to the budget, and give the number evicted."""
-    checkpoints = list(store.checkpoints())
-    expired = evictable(checkpoints, now, settings.keep_days)
-    spare = sorted(set(evictable(checkpoints, now, 1)) - set(expired))
-    evicted = len(expired)
-    if expired or always:
-        _evict(store, expired)
-    while spare and used_bytes(store) > settings.max_store_mb << 20:
-        share = max(1, len(spare) // 4)
-        _evict(store, spare[:share])
-        evicted, spare = evicted + share, spare[share:]
-    if evicted or always:
+    """Evict what is due, and give their number. With `always`, also free what nothing refers to."""
+    evicted = due(store, settings, now)
+    if evicted or always or used_bytes(store) > settings.max_store_mb << 20:
         compact(store.db)
-    return evicted
+        _evict(store, evicted)
+        compact(store.db)
+    return len(evicted)
 
 
 def _evict(store: CheckpointStore, ids: list[int]) -> None:
@@ -51,9 +87,18 @@ def _evict(store: CheckpointStore, ids: list[int]) -> None:
         for position, (is_gap, run) in enumerate(itertools.groupby(rows, lambda row: row[1])):
             if is_gap:
                 _merge(store, [one for one, _ in run], leading=position == 0)
-        live = _live_digests(store)
-        dead = [row for row in db.execute("SELECT digest FROM objects") if row[0] not in live]
-        db.executemany("DELETE FROM objects WHERE digest = ?", dead)
+    query = f"{_PRESENT} UNION SELECT before FROM changes UNION SELECT after FROM changes"
+    live = set(_digests(Reader(db), (unpack(one) for (one,) in db.execute(query).fetchall())))
+    rows = db.execute("SELECT digest, rowid FROM objects ORDER BY rowid").fetchall()
+    dead = [(number,) for digest, number in rows if digest not in live]
+    # A few at a time, since the disk may have little room for SQLite's log.
+    for start in range(0, len(dead), _DELETED_AT_ONCE):
+        with transaction(db):
+            db.executemany(
+                "DELETE FROM objects WHERE rowid = ?", dead[start : start + _DELETED_AT_ONCE]
+            )
+        if is_short_of_room(db):
+            compact(db)
 
 
 def _merge(store: CheckpointStore, gaps: list[int], *, leading: bool) -> None:
@@ -67,15 +112,8 @@ def _merge(store: CheckpointStore, gaps: list[int], *, leading: bool) -> None:
         store.put_changes(last, net)
 
 
-def _live_digests(store: CheckpointStore) -> set[bytes]:
-    query = (
-        "SELECT entry FROM files UNION SELECT before FROM changes UNION SELECT after FROM changes "
-        "UNION SELECT entry FROM held"
-    )
-    objects, live = Reader(store.db), set()
-    for (data,) in store.db.execute(query).fetchall():
-        if entry := unpack(data):
-            live.add(entry.digest)
-            with suppress(Damaged):
-                live.update(objects.parts(entry))
-    return live
+def _digests(objects: Reader, entries: Iterable[Entry | None]) -> Iterator[bytes]:
+    for entry in filter(None, entries):
+        yield entry.digest
+        with suppress(Damaged):
+            yield from objects.parts(entry)

@@ -72,6 +72,10 @@ class Seal:
                 return Entry(LINK, 0, *writer.add_file([text])), planned.stamp()
             fd = self._tree.open(path)
         except PermissionError:
+            # Realm has set that mode itself, and has the contents.
+            entry, stamp = self._store.lookup(path)
+            if entry and stamp == planned.stamp():
+                return entry, stamp
             return Entry(LEFT_OUT, UNREADABLE), planned.stamp()
         except OSError as error:
             if error.errno in _REPLACED:

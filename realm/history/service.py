@@ -13,7 +13,7 @@ from realm.history import database, retention
 from realm.history.coverage import IsHidden
 from realm.history.recorder import FOLDER, Progress, Recorder
 from realm.history.restorer import Restorer
-from realm.history.store import Cause
+from realm.history.store import Cause, CheckpointStore
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import to_realm_error
@@ -43,6 +43,7 @@ async def open_history(
     finally:
         with trio.CancelScope(shield=True):
             if history.is_connected:
+                await history.collect_if_due(closing=True)
                 await trio.to_thread.run_sync(history.disconnect)
 
 
@@ -61,6 +62,9 @@ class History:
         self.prepare: Callable[[Recorder], object] = lambda recorder: None
         self._used = False
         self._collected = -float(_COLLECT_SECONDS)
+        #: The store's size after the last collection.
+        self._kept = 0
+        self._is_over_budget = False
 
     async def use(
         self,
@@ -97,12 +101,26 @@ class History:
                     except RealmError:
                         if captures:
                             raise
-                    return work(recorder)
+                    written = recorder.store.db.total_changes
+                    result = work(recorder)
+                    if recorder.store.db.total_changes != written:
+                        self._note_size(recorder)
+                    return result
 
             try:
                 return await trio.to_thread.run_sync(blocking)
             except Exception as failure:
                 raise to_realm_error(failure, "use the history", errors.INTERNAL_ERROR) from None
+
+    async def use_store(self, work: Callable[[CheckpointStore], T]) -> T:
+        """For work that touches no file of the workspace's, and so needs no policy."""
+
+        def blocking() -> T:
+            with database.map_errors(self.folder):
+                return work(self.connected().store)
+
+        async with self._lock:
+            return await trio.to_thread.run_sync(blocking)
 
     def _settle(self, recorder: Recorder) -> None:
         Restorer(recorder).finish_interrupted()
@@ -148,24 +166,38 @@ class History:
         return bool(is_same and self._used and self._recorder and not self._recorder.interrupted)
 
     def has_long_work(self) -> bool:
-        """Whether the first checkpoint or a full scan is due. No command waits for those."""
+        """Whether the first checkpoint, a full scan or an eviction is due. No command waits."""
         recorder = self._recorder
         if not (recorder and self._used and self._settings.enabled):
             return False
+        return self._is_behind(recorder) or self._is_over_budget
+
+    def _is_behind(self, recorder: Recorder) -> bool:
         return recorder.filling or recorder.watcher.hints.everything
+
+    def _note_size(self, recorder: Recorder) -> None:
+        budget = self._settings.max_store_mb << 20
+        allowed = budget if self._kept <= budget else self._kept + budget // retention.SLACK
+        self._is_over_budget = retention.used_bytes(recorder.store) > allowed
 
     def has_hints(self) -> bool:
         recorder = self._recorder
-        return (
-            bool(recorder and self._settings.enabled and recorder.watcher.hints)
-            and not self.has_long_work()
-        )
+        if not (recorder and self._settings.enabled):
+            return False
+        return bool(recorder.watcher.hints) and not (self._used and self._is_behind(recorder))
 
     async def do_long_work(self) -> None:
         """A slice of it."""
-        await self.use(
-            self._settings, lambda one: one.fill() if one.filling else one.capture(Cause())
-        )
+
+        def work(recorder: Recorder) -> None:
+            if recorder.filling:
+                recorder.fill()
+            elif self._is_over_budget:
+                self._collect(recorder)
+            else:
+                recorder.capture(Cause())
+
+        await self.use(self._settings, work)
 
     def take_notices(self) -> list[str]:
         if not self._recorder or not self._recorder.notices:
@@ -173,16 +205,24 @@ class History:
         notices, self._recorder.notices = self._recorder.notices, []
         return notices
 
-    async def collect_if_due(self) -> None:
+    def _collect(self, recorder: Recorder) -> None:
+        store, budget = recorder.store, self._settings.max_store_mb
+        self._is_over_budget = False
+        always, store.has_garbage = store.has_garbage, False
+        retention.collect(store, self._settings, time.time(), always=always)
+        was_within, self._kept = self._kept <= budget << 20, retention.used_bytes(store)
+        if was_within and self._kept > budget << 20:
+            recorder.notices.append(
+                f"the history takes {self._kept >> 20:,} MB, and max_store_mb is {budget:,}: it "
+                "keeps your present files, labelled checkpoints, held changes and the newest step"
+            )
+
+    async def collect_if_due(self, *, closing: bool = False) -> None:
+        is_time = not closing and time.monotonic() - self._collected > _COLLECT_SECONDS
         # Until its first use, it has not been told the settings.
-        if self._used and time.monotonic() - self._collected > _COLLECT_SECONDS:
-            self._collected, settings = time.monotonic(), self._settings
-
-            def collect(recorder: Recorder) -> None:
-                has_garbage, recorder.store.has_garbage = recorder.store.has_garbage, False
-                retention.collect(recorder.store, settings, time.time(), always=has_garbage)
-
+        if self._used and (is_time or self._is_over_budget):
+            self._collected = time.monotonic()
             try:
-                await self.use(settings, collect)
+                await self.use(self._settings, self._collect)
             except RealmError as error:
                 log.warning("%s", error)

@@ -5,8 +5,8 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from realm.history import codes
@@ -32,6 +32,8 @@ Kind = Literal["start", "edits", "command", "undo", "restore", "gap"]
 #: A path's entry and its stamp, or None if it is gone.
 Found = tuple[Entry, bytes] | None
 
+#: The note that says how far the user has looked.
+REVIEWED = "reviewed"
 _BATCH = 500
 _NOT_COVERED, _NO_FILE = {None, LEFT_OUT}, {None, FOLDER}
 _NO_SUCH = "`realm log` lists those that there are"
@@ -50,6 +52,13 @@ class Cause:
     asked_for: bool = False
     #: An earlier checkpoint of the same command, which this one joins if it can.
     extends: int | None = None
+    #: Whether nobody waits for the command, and once it has ended, its status.
+    job: bool = False
+    exit_code: int | None = None
+    #: The dependency folders in which it added or removed packages.
+    dependencies: tuple[str, ...] = ()
+    #: For an undo, its step.
+    undoes: int | None = None
 
 
 def verb(change: Change) -> str:
@@ -89,6 +98,12 @@ def _pack(entry: Entry | None) -> bytes | None:
     return entry.pack() if entry else None
 
 
+def _optional_details(cause: Cause) -> dict[str, Any]:
+    names = ("mixed", "job", "dependencies", "undoes")
+    found = {name: value for name in names if (value := getattr(cause, name))}
+    return found if cause.exit_code is None else found | {"exit_code": cause.exit_code}
+
+
 class CheckpointStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
@@ -106,6 +121,14 @@ class CheckpointStore:
 
     def entry(self, path: str) -> Entry | None:
         return self.lookup(path)[0]
+
+    def entry_at(self, path: str, checkpoint: int) -> Entry | None:
+        query = (
+            "SELECT before FROM checkpoints CROSS JOIN changes ON checkpoint = id AND path = ? "
+            "WHERE id > ? ORDER BY id LIMIT 1"
+        )
+        row = self.db.execute(query, (os.fsencode(path), checkpoint)).fetchone()
+        return unpack(row[0]) if row else self.entry(path)
 
     def lookups(self, paths: Iterable[str]) -> dict[str, Found]:
         """`lookup` for each, in far fewer queries."""
@@ -163,14 +186,14 @@ class CheckpointStore:
             if change.before != change.after:
                 changes[path] = change
         covered = {path: change for path, change in changes.items() if _matters(path, change)}
-        made = None
+        made, is_news = None, bool(covered or cause.dependencies)
         with transaction(self.db):
             self.put(found)
-            if covered and cause.extends and self._can_extend(cause.extends, latest):
+            if is_news and cause.extends and self._can_extend(cause.extends, latest):
                 made = self._extend(cause.extends, latest, cause, covered)
-            elif covered or not latest or cause.asked_for:
-                kind = "start" if not latest else cause.kind if covered else "edits"
-                made = self._add(kind, cause, counts(covered))
+            elif is_news or not latest or cause.asked_for:
+                kind = "start" if not latest else cause.kind if is_news else "edits"
+                made = self.add(kind, cause, counts(covered))
                 # Nothing comes before the first, so its changes would never be reversed.
                 self.put_changes(made, covered if latest else {})
         return made, changes
@@ -181,11 +204,9 @@ class CheckpointStore:
         if not since or since[-1]["id"] != earlier or any(one.get("asked_for") for one in since):
             return False
         first = since.pop()
-        if (
-            first["undone"]
-            or "undone_paths" in first
-            or any(one["kind"] != "edits" for one in since)
-        ):
+        is_closed = first["undone"] or "undone_paths" in first or "left" in first
+        is_seen = (self.note(REVIEWED) or {}).get("checkpoint", 0) >= earlier
+        if is_closed or is_seen or any(one["kind"] != "edits" for one in since):
             return False
         if not since:
             return True
@@ -204,12 +225,15 @@ class CheckpointStore:
             for p, new in covered.items()
         }
         net = {path: change for path, change in net.items() if change.before != change.after}
-        if earlier != latest or not net:
+        touched = {*self.find(earlier).get("dependencies", ()), *cause.dependencies}
+        cause = replace(cause, dependencies=tuple(sorted(touched)))
+        if earlier != latest or not (net or touched):
             self.db.execute("DELETE FROM checkpoints WHERE id = ?", (earlier,))
             self.put_changes(earlier, {})
-            if net:
-                self.put_changes(made := self._add(cause.kind, cause, counts(net)), net)
-            return made if net else None
+            if not (net or touched):
+                return None
+            self.put_changes(made := self.add(cause.kind, cause, counts(net)), net)
+            return made
         for path in covered:
             key = earlier, os.fsencode(path)
             self.db.execute("DELETE FROM changes WHERE checkpoint = ? AND path = ?", key)
@@ -217,30 +241,36 @@ class CheckpointStore:
                 self.db.execute(
                     "INSERT INTO changes VALUES (?, ?, ?, ?)", (*key, *map(_pack, net[path]))
                 )
-        self.amend(earlier, "counts", counts(net))
-        if cause.mixed:
-            self.amend(earlier, "mixed", True)
+        self.amend(earlier, counts=counts(net), **_optional_details(cause))
         return earlier
 
-    def _add(self, kind: Kind, cause: Cause, numbers: dict[str, int]) -> int:
-        step = kind not in ("start", "edits")
-        details = {"command": cause.command if step else None, "mixed": cause.mixed and step}
-        query = "INSERT INTO checkpoints (at, kind, details) VALUES (?, ?, ?)"
+    def add(self, kind: Kind, cause: Cause, numbers: dict[str, int]) -> int:
+        """A checkpoint with no changes yet."""
+        details = {"command": None, "mixed": False, "label": cause.label, "counts": numbers}
+        if kind not in ("start", "edits"):
+            details |= {"command": cause.command, **_optional_details(cause)}
         details |= {"asked_for": True} if cause.asked_for else {}
-        text = json.dumps(details | {"label": cause.label, "counts": numbers})
-        return int(self.db.execute(query, (time.time(), kind, text)).lastrowid or 0)
+        query = "INSERT INTO checkpoints (at, kind, details) VALUES (?, ?, ?)"
+        return int(self.db.execute(query, (time.time(), kind, json.dumps(details))).lastrowid or 0)
 
     def put_changes(self, checkpoint: int, changes: Mapping[str, Change]) -> None:
         rows = ((checkpoint, os.fsencode(p), *map(_pack, change)) for p, change in changes.items())
         self.db.execute("DELETE FROM changes WHERE checkpoint = ?", (checkpoint,))
         self.db.executemany("INSERT INTO changes VALUES (?, ?, ?, ?)", rows)
 
-    def changes(self, first: int, last: int | None = None) -> dict[str, Change]:
-        """What the checkpoints from `first` to `last` changed, taken together."""
+    def changes(
+        self, first: int, last: int | None = None, *, but: Iterable[str] = ()
+    ) -> dict[str, Change]:
+        """What the checkpoints from `first` to `last` changed, taken together.
+
+        `but` are folders to leave out, with all that is in them.
+        """
+        skipped = [name for one in but for name in (os.fsencode(one), *beneath(one))]
         query = "SELECT path, before, after FROM changes WHERE checkpoint BETWEEN ? AND ?"
+        query += " AND path != ? AND NOT (path > ? AND path < ?)" * (len(skipped) // 3)
         merged: dict[bytes, tuple[bytes | None, bytes | None]] = {}
         for path, before, after in self.db.execute(
-            f"{query} ORDER BY checkpoint", (first, last or first)
+            f"{query} ORDER BY checkpoint", (first, last or first, *skipped)
         ):
             merged[path] = (merged.get(path, (before,))[0], after)
         return {
@@ -260,21 +290,47 @@ class CheckpointStore:
         """Those that `undo` can still take back."""
         return self.checkpoints("kind IN ('command', 'restore') AND NOT undone")
 
+    def touches(self, checkpoint: Checkpoint, only: Sequence[str]) -> bool:
+        """Whether it changed anything at or beneath these paths. None of them means all."""
+        if not (only and all(only)) or {*only} & {*checkpoint.get("dependencies", ())}:
+            return True
+        select = "SELECT 1 FROM changes WHERE checkpoint = ?1 AND"
+        query = f"{select} path = ?2 UNION ALL {select} path > ?3 AND path < ?4 LIMIT 1"
+        keys = ((checkpoint["id"], os.fsencode(path), *beneath(path)) for path in only)
+        return any(self.db.execute(query, key).fetchone() for key in keys)
+
+    def knows(self, path: str) -> bool:
+        """Whether any checkpoint has it."""
+        query = "SELECT 1 FROM checkpoints CROSS JOIN changes ON checkpoint = id AND path = ?"
+        return bool(self.entry(path) or self.db.execute(query, (os.fsencode(path),)).fetchone())
+
+    def require_known(self, paths: Iterable[str]) -> None:
+        for path in (one for one in paths if one and not self.knows(one)):
+            fix = "check the path, and see `realm log`"
+            raise RealmError(codes.CHECKPOINT_NOT_FOUND, f"history knows no {path}", fix)
+
+    def that_changed(self, only: Sequence[str], after: int = 0) -> Iterator[Checkpoint]:
+        """Newest first."""
+        later = self.checkpoints("kind != 'gap' AND id > ?", after)
+        return (one for one in later if self.touches(one, only))
+
     def find(self, name: int | str) -> Checkpoint:
         """A checkpoint by its id, or the latest one with this label."""
-        for found in self.checkpoints():
-            if str(name) in (str(found["id"]), found["label"]):
+        is_id = str(name).isascii() and str(name).isdigit() and len(str(name)) < 18
+        among = self.checkpoints("kind != 'gap' AND id = ?", int(name)) if is_id else None
+        for found in among or self.checkpoints():
+            if is_id or name == found["label"]:
                 return found
         raise RealmError(codes.CHECKPOINT_NOT_FOUND, f"there is no checkpoint {name!r}", _NO_SUCH)
 
-    def amend(self, checkpoint: int, key: str, value: object) -> None:
+    def amend(self, checkpoint: int, **details: object) -> None:
         query = "SELECT details FROM checkpoints WHERE id = ?"
-        details = json.loads(self.db.execute(query, (checkpoint,)).fetchone()[0]) | {key: value}
-        query = "UPDATE checkpoints SET details = ? WHERE id = ?"
-        self.db.execute(query, (json.dumps(details), checkpoint))
+        for (known,) in self.db.execute(query, (checkpoint,)).fetchall():
+            query = "UPDATE checkpoints SET details = ? WHERE id = ?"
+            self.db.execute(query, (json.dumps(json.loads(known) | details), checkpoint))
 
     def mark_partly_undone(self, step: int, paths: list[str]) -> None:
-        self.amend(step, "undone_paths", [*self.find(step).get("undone_paths", ()), *paths])
+        self.amend(step, undone_paths=[*self.find(step).get("undone_paths", ()), *paths])
 
     def mark_undone(self, step: int) -> None:
         self.db.execute("UPDATE checkpoints SET undone = 1 WHERE id = ?", (step,))

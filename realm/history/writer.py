@@ -10,8 +10,8 @@ import os
 import secrets
 import signal
 import stat
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple
@@ -31,6 +31,9 @@ _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 #: Writes a file's contents, from an offset on, to a descriptor.
 Fill = Callable[[int, int], None]
+#: `append` adds to the file in place, and `touch` sets only its mode and time. `purge` deletes a
+#: folder with whatever is in it.
+How = Literal["replace", "append", "touch", "purge"]
 
 
 class New(NamedTuple):
@@ -40,15 +43,15 @@ class New(NamedTuple):
     contents: bytes | Fill = b""
     #: 0 is the time of writing.
     mtime_ns: int = 0
+    #: For a large file that differs little: turns the old one into this, in place.
+    patch: Callable[[int], None] | None = None
 
 
 class Move(NamedTuple):
     #: What must be there now.
     before: Seen | None
     after: New | None
-    #: `append` adds to the file in place, and `touch` sets only its mode and time. `purge` deletes
-    #: a folder with whatever is in it.
-    how: Literal["replace", "append", "touch", "purge"] = "replace"
+    how: How = "replace"
 
 
 class NotNow(OSError):
@@ -108,6 +111,16 @@ def is_open_for_writing(fd: int) -> bool:
     return False
 
 
+def is_in_use(tree: Tree, path: str) -> bool:
+    with suppress(OSError):
+        fd = tree.open(path)
+        try:
+            return is_open_for_writing(fd)
+        finally:
+            os.close(fd)
+    return False
+
+
 def rename(source: int, old: str, target: int, new: str, flags: int) -> bool:
     """`renameat2`. False, with nothing done, on a file system that lacks it, such as NFS."""
     try:
@@ -124,6 +137,12 @@ def rename_to_free_name(source: int, old: str, target: int, new: str) -> None:
         if os.access(new, os.F_OK, dir_fd=target, follow_symlinks=False):
             raise changed()
         os.rename(old, new, src_dir_fd=source, dst_dir_fd=target)
+
+
+def move_path(tree: Tree, old: str, new: str) -> None:
+    with Tree(tree.root) as other:
+        rename_to_free_name(*other.at(old), *tree.at(new))
+    tree.forget()
 
 
 def purge(tree: Tree, path: str) -> None:
@@ -187,13 +206,26 @@ class Writer:
             self._set_modes(locked | modes, done)
         return outcome
 
+    @contextmanager
+    def _place(self, folder: str) -> Iterator[str]:
+        """A name for a folder, which works even if that cannot be read."""
+        try:
+            fd = os.dup(self._tree.folder(folder))
+        except PermissionError:
+            parent, name = self._tree.at(folder)
+            fd = os.open(name, _PLACE | os.O_DIRECTORY, dir_fd=parent)
+        try:
+            yield f"/proc/self/fd/{fd}"
+        finally:
+            os.close(fd)
+
     def _unlock(self, folders: set[str]) -> dict[str, int]:
         """Let the owner write in those that are read-only. Gives the modes that they had."""
         modes = {}
         for path in sorted(folders):
-            with suppress(OSError):
-                if (mode := os.fstat(fd := self._tree.folder(path)).st_mode) & 0o700 != 0o700:
-                    os.fchmod(fd, mode | 0o700)
+            with suppress(OSError), self._place(path) as place:
+                if (mode := os.stat(place).st_mode) & 0o700 != 0o700:
+                    os.chmod(place, mode | 0o700)
                     modes[path] = stat.S_IMODE(mode)
         return modes
 
@@ -252,13 +284,20 @@ class Writer:
             return self._staged(folder, name, new, None)
         with _Old(folder, name, move.before, move.how != "touch") as old:
             # Through a hard link, a change in place would reach a file elsewhere.
-            if move.how == "replace" or old.is_linked:
-                return self._staged(folder, name, new, old)
             place = f"/proc/self/fd/{old.place}"
-            if move.how == "append":
-                with open(place, "r+b", buffering=0) as file:
-                    file.seek(move.before.size)
-                    _fill(file.fileno(), new, move.before.size)
+            if old.is_linked or (move.how == "replace" and not new.patch):
+                return self._staged(folder, name, new, old)
+            if move.how != "touch":
+                try:
+                    fd = os.open(place, os.O_WRONLY)
+                except OSError:
+                    # It is read-only, or a program that is running.
+                    return self._staged(folder, name, new, old)
+                try:
+                    os.lseek(fd, move.before.size, os.SEEK_SET)
+                    new.patch(fd) if new.patch else _fill(fd, new, move.before.size)
+                finally:
+                    os.close(fd)
             if new.mode != move.before.mode:
                 os.chmod(place, new.mode)
             if new.mtime_ns:

@@ -50,7 +50,9 @@ class Egress:
         listeners: Listeners,
         upstream: Upstream,
         report: Callable[[RealmError], None],
+        reached: Callable[[Endpoint], None],
     ) -> None:
+        self._reached = reached
         self._network = network
         self._listeners = listeners
         self._upstream = upstream
@@ -127,6 +129,7 @@ class Egress:
             raise RealmError(
                 HOST_UNREACHABLE, reason, "check the host, and any proxy or NO_PROXY of yours"
             ) from None
+        self._reached(target)
         screen = None if _is_fixed(target.host) else partial(_screen, client, target)
         return await relay.join(client, server, screen)
 

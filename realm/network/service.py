@@ -28,9 +28,12 @@ class Network:
         self,
         tell: Callable[[RealmError], None],
         audit: Callable[[RealmError], None],
+        audit_connection: Callable[[str], object],
         tasks: trio.Nursery,
     ) -> None:
         self._tell = tell
+        self._audit_connection = audit_connection
+        self._reached: set[Endpoint] = set()
         self._audit = audit
         self._listeners = Listeners(tasks, self._report)
         self._upstream = Upstream()
@@ -51,7 +54,7 @@ class Network:
             parts.callback(self._detach)
             if isinstance(sandbox, Wired):
                 network = parts.enter_context(closing(SandboxNetwork(sandbox)))
-                egress = Egress(network, self._listeners, self._upstream, self._report)
+                egress = Egress(network, self._listeners, self._upstream, self._report, self._reach)
                 parts.callback(egress.close)
                 with bounded(_SECONDS, "set up the sandbox's network"):
                     await egress.start(tasks)
@@ -100,9 +103,15 @@ class Network:
         if self._egress:
             self._egress.flush()
 
-    def forget_denials(self) -> None:
-        """For a new command, whose denials are news again."""
+    def forget_audited(self) -> None:
+        """For a new command or a review, to which each denial and each host is news again."""
         self._audited.clear()
+        self._reached.clear()
+
+    def _reach(self, target: Endpoint) -> None:
+        if target not in self._reached and len(self._reached) < _MAX_AUDITED:
+            self._reached.add(target)
+            self._audit_connection(str(target))
 
     def _report(self, error: RealmError) -> None:
         self._tell(error)

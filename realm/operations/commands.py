@@ -166,11 +166,11 @@ async def _open_job(
         async with workspace.step(
             call.policy, argv, call.progress, job.tell, private, attached=attached
         ) as step:
-            workspace.network.forget_denials()
+            workspace.network.forget_audited()
             try:
                 yield job, step
             finally:
-                step.failed = job.exit_code != 0
+                step.exit_code, step.failed = job.exit_code, job.exit_code != 0
                 await job.end_process()
     finally:
         _tell_of_limits(call, job)
@@ -225,9 +225,9 @@ async def run(call: Call, params: RunParams) -> results.Ran:
         _speak_up(call, job)
         if await _execute(call, job, command, params.timeout):
             close_all(lent)
-            step.failed = job.exit_code != 0
+            step.exit_code, step.failed = job.exit_code, job.exit_code != 0
             await call.workspace.send_out(call.policy, step, lingers=True)
-            step.attached, step.checkpoint = False, None
+            step.attached, step.checkpoint, step.exit_code = False, None, None
             _tell_of_limits(call, job)
             # The client hands over its ends of the pipes, or the job would die of SIGPIPE.
             with job.interruptible():

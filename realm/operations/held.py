@@ -1,12 +1,22 @@
 """The operations on held changes. They are the user's: MCP offers none of them."""
 
+import time
+from pathlib import Path
+
+from realm.audit import reader
+from realm.history import summary
 from realm.history.recorder import Recorder
+from realm.kernel import errors
 from realm.operations.call import Call
 from realm.operations.parameters import PathsParams
 from realm.ports import operation
 from realm.protocol import results
+from realm.protocol.defaults import WHY_LIMIT
+from realm.protocol.timestamps import timestamp
 from realm.sync import held
 from realm.sync.review import Review
+
+_MAX_HOSTS = 1000
 
 
 class SettleParams(PathsParams):
@@ -14,13 +24,41 @@ class SettleParams(PathsParams):
     expect: str | None = None
 
 
+class ReviewParams(PathsParams):
+    #: Whether to sum up the sandbox's work too, since the user last looked or since a checkpoint.
+    summary: bool = False
+    since: int | str | None = None
+    #: Whether the user is looking, so that the next summary starts from here.
+    seen: bool = False
+
+
 @operation(mutation=None, needs="files")
-async def review(call: Call, params: PathsParams) -> results.Review:
+async def review(call: Call, params: ReviewParams) -> results.Review:
     only, sync = params.within(call.workspace.path), call.workspace.sync
-    found = await sync.use_history(
-        call.policy, lambda one: Review(one, only).show(sync.secrets.hidden.__contains__)
-    )
+
+    def work(recorder: Recorder) -> results.Review:
+        found, now = Review(recorder, only).show(sync.secrets.hidden.__contains__), time.time()
+        if params.summary or params.since is not None:
+            found["summary"] = _summary(recorder, call.workspace.audit.folder, params.since)
+        if params.seen:
+            summary.mark_as_seen(recorder.store, now)
+        return found
+
+    found = await sync.use_history(call.policy, work)
+    if params.seen:
+        call.workspace.network.forget_audited()
     return {**found, "notices": sync.take_notices()}
+
+
+def _summary(recorder: Recorder, audit: Path, since: int | str | None) -> results.Summary:
+    checkpoint, at = summary.start(recorder.store, since)
+    found, start = summary.of_steps(recorder, checkpoint, at), timestamp(at)
+    found["looked_at"] = at if at and since is None else None
+    reached = reader.since(audit, start, "connection")
+    found["hosts"] = sorted({record["host"] for record in reached})[:_MAX_HOSTS]
+    refusals = reader.denials(audit, WHY_LIMIT, start)
+    found["refusals"] = [one for one in refusals if one["code"] != errors.CHANGE_HELD]
+    return found
 
 
 async def _settle(call: Call, params: SettleParams, *, accepting: bool) -> results.Settled:

@@ -1,20 +1,18 @@
-"""The operations on a workspace's history. None needs a session."""
+"""The operations that add to a workspace's history, or show it. None needs a session."""
 
 import itertools
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 import trio
 from pydantic import Field
 
-from realm.history import codes, database, patch, retention
-from realm.history.entries import FILE, LINK
+from realm.history import codes, git_patch, git_words, patch, renames, spans
+from realm.history.entries import FILE, LINK, is_gits
 from realm.history.objects import Reader
 from realm.history.recorder import Recorder
 from realm.history.restore_plan import is_chosen
-from realm.history.restorer import Restorer
-from realm.history.store import Cause
+from realm.history.store import Cause, CheckpointStore
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.operations.call import Call
@@ -22,7 +20,6 @@ from realm.operations.parameters import PathsParams
 from realm.ports import Model, operation
 from realm.protocol import results
 from realm.protocol.defaults import LOG_LIMIT, MAX_LOG_LIMIT
-from realm.sync import access, eviction
 from realm.text import abbreviate
 from realm.workspace.watcher import Hints, mapped_for_writing
 
@@ -32,41 +29,33 @@ _MAX_PLAN_PATHS = 100_000
 
 class CheckpointParams(Model):
     label: str | None = None
+    #: Take the label off each checkpoint that has it, and make none.
+    remove: bool = False
 
 
-class SealParams(CheckpointParams):
+class SealParams(Model):
     token: str
+    label: str | None = None
 
 
-class LogParams(Model):
+class LogParams(PathsParams):
     limit: Annotated[int, Field(ge=1, le=MAX_LOG_LIMIT)] = LOG_LIMIT
+    #: A range, such as "3..9".
+    span: str | None = None
 
 
-class DiffParams(PathsParams):
+class PatchParams(PathsParams):
+    #: An id, a label, or a range of those.
     id: int | str | None = None
 
 
-class RestoringParams(PathsParams):
-    dry_run: bool = False
-    #: The fingerprint of a dry run: do exactly that, or nothing.
-    expect: str | None = None
+class DiffParams(PatchParams):
+    renames: bool = False
+    #: Where to go on in a long list. With it, the list ends before any patch would be left out.
+    offset: Annotated[int, Field(ge=0)] | None = None
 
 
-class UndoParams(RestoringParams):
-    step: int | None = None
-    #: For an agent, which must not take back the user's work or get round a protection.
-    careful: bool = False
-
-
-class RestoreParams(RestoringParams):
-    id: int | str
-
-
-class GcParams(Model):
-    dry_run: bool = False
-
-
-async def _use(call: Call, work: Callable[[Recorder], R], *, captures: bool = True) -> R:
+async def use_history(call: Call, work: Callable[[Recorder], R], *, captures: bool = True) -> R:
     workspace, settings = call.workspace, call.policy.settings.history
     if not settings.enabled:
         fix = "remove enabled = false under [history]"
@@ -93,13 +82,24 @@ def _asked_for(label: str | None) -> Cause:
     return Cause(label=label, asked_for=True)
 
 
+def _remove_label(store: CheckpointStore, label: str | None) -> results.Checkpoint:
+    if not (found := [one for one in store.checkpoints() if label and one["label"] == label]):
+        reason, fix = f"no checkpoint has the label {label or ''!r}", "`realm log` shows them"
+        raise RealmError(codes.CHECKPOINT_NOT_FOUND, reason, fix)
+    for one in found:
+        store.amend(one["id"], label=None)
+    return store.find(found[0]["id"])
+
+
 @operation(mutation=None, needs="files")
 async def checkpoint(call: Call, params: CheckpointParams) -> results.Checkpoint:
     def work(recorder: Recorder) -> results.Checkpoint:
+        if params.remove:
+            return _remove_label(recorder.store, params.label)
         recorder.capture(_asked_for(params.label))
         return next(recorder.store.checkpoints())
 
-    return await _use(call, work)
+    return await use_history(call, work)
 
 
 @operation(mutation=None, needs="files")
@@ -114,7 +114,7 @@ async def capture_plan(call: Call, params: PathsParams) -> results.PlannedCaptur
             raise RealmError(errors.LIMIT_EXCEEDED, reason, "plan and seal a few folders at a time")
         return {"token": token, "paths": read, "full": plan.full}
 
-    return await _use(call, work)
+    return await use_history(call, work)
 
 
 @operation(mutation=None, needs="files")
@@ -123,92 +123,61 @@ async def seal(call: Call, params: SealParams) -> results.Checkpoint:
         recorder.seal(params.token, _asked_for(params.label))
         return next(recorder.store.checkpoints())
 
-    return await _use(call, work)
+    return await use_history(call, work)
 
 
 @operation(mutation=None, needs="files")
 async def log(call: Call, params: LogParams) -> results.CheckpointList:
+    only = params.within(call.workspace.path)
+
     def work(recorder: Recorder) -> results.CheckpointList:
         recorder.finish_filling()
-        return {
-            "checkpoints": list(itertools.islice(recorder.store.checkpoints(), params.limit)),
-            "left_out": dict(itertools.islice(recorder.store.left_out().items(), 1000)),
-        }
+        store = recorder.store
+        store.require_known(only)
+        found = store.that_changed(only)
+        if params.span:
+            span = spans.find(recorder, params.span, only)
+            within = store.that_changed(only, span.first - 1)
+            found = (one for one in within if one["id"] <= span.last["id"])
+        listed = list(itertools.islice(found, params.limit))
+        for one in listed:
+            changes = store.changes(one["id"]) if one["counts"]["git"] else {}
+            one["git"] = git_words.describe(recorder, changes, one["id"])
+        left_out = (one for one in store.left_out().items() if is_chosen(one[0], only))
+        return {"checkpoints": listed, "left_out": dict(itertools.islice(left_out, 1000))}
 
-    return await _use(call, work, captures=False)
+    return await use_history(call, work, captures=False)
 
 
 @operation(mutation=None, needs="files")
 async def diff(call: Call, params: DiffParams) -> results.Diff:
-    only, secrets = params.within(call.workspace.path), call.workspace.sync.secrets
-
-    def is_secret(path: str) -> bool:
-        """It may be in the store if it was exposed once, or is named in `include`."""
-        rules = secrets.rules
-        return path in secrets.hidden or (
-            rules.is_secret(path) and not rules.is_exposed(path) and not secrets.is_visible(path)
-        )
+    only, is_secret = params.within(call.workspace.path), call.workspace.sync.secrets.is_unshown
 
     def work(recorder: Recorder) -> results.Diff:
-        store = recorder.store
-        found = next(store.steps(), None) if params.id is None else store.find(params.id)
-        if not found:
-            raise RealmError(codes.NOTHING_TO_UNDO, "there is no step to show", "see `realm log`")
-        changes = {p: one for p, one in store.changes(found["id"]).items() if is_chosen(p, only)}
-        shown = patch.with_patches(Reader(store.db), changes, recorder.advance, is_secret)
-        return {**shown, "checkpoint": found}
+        span, objects = spans.find(recorder, params.id, only), Reader(recorder.store.db)
+        changes, tick = span.changes(recorder.store, only), recorder.advance
+        files = {path: one for path, one in changes.items() if not is_gits(path)}
+        renamed = renames.find(objects, files, tick) if params.renames else {}
+        shown = patch.with_patches(
+            objects, changes, tick, is_secret, renamed=renamed, offset=params.offset
+        )
+        in_git = git_words.describe(recorder, changes, span.last["id"])
+        return {**shown, "checkpoint": span.last, "since": span.since, "git": in_git}
 
-    return await _use(call, work, captures=False)
-
-
-@operation(mutation="write", step="none", needs="files", gated_if=lambda params: params.careful)
-async def undo(call: Call, params: UndoParams) -> results.Restored:
-    how = params.within(call.workspace.path), params.dry_run, params.expect, params.step
-    copy = await call.copy() if params.careful else None
-
-    def screen(step: results.Checkpoint, paths: Iterable[str]) -> None:
-        why = None
-        if not copy:
-            return
-        if step["mixed"] or step["kind"] != "command":
-            why = "it may hold the work of the user, or of another command"
-        elif protected := [path for path in paths if access.is_protected(copy, path)]:
-            why = f"it changed what is protected: {abbreviate(protected)}"
-        if why:
-            reason = f"step {step['id']} is not for an agent to undo: {why}"
-            raise RealmError(errors.POLICY_DENIED, reason, "ask the user to run `realm undo`")
-
-    return await _use(call, lambda recorder: Restorer(recorder).undo(*how, screen))
+    return await use_history(call, work, captures=False)
 
 
 @operation(mutation=None, needs="files")
-async def restore(call: Call, params: RestoreParams) -> results.Restored:
-    how = params.id, params.within(call.workspace.path), params.dry_run, params.expect
-    try:
-        return await _use(call, lambda recorder: Restorer(recorder).restore(*how))
-    except RealmError as error:
-        if error.code != codes.CHECKPOINT_NOT_FOUND or not call.workspace.claim.record.previous:
-            raise
-        fix = "this folder replaced another; to take over that one's history: realm adopt"
-        raise RealmError(error.code, error.reason, fix) from None
+async def write_patch(call: Call, params: PatchParams) -> results.Reply:
+    """To the file that came with the request, since a reply has a limit on its size."""
+    only, is_secret = params.within(call.workspace.path), call.workspace.sync.secrets.is_unshown
 
+    def work(recorder: Recorder) -> results.Reply:
+        changes = spans.find(recorder, params.id, only).changes(recorder.store, only)
+        if missing := git_patch.write(recorder, changes, is_secret, file):
+            recorder.notices.append(f"not covered, so not in the patch: {abbreviate(missing)}")
+        file.flush()
+        return {}
 
-@operation(mutation=None, audit="attempted", needs="files")
-async def gc(call: Call, params: GcParams) -> results.Collected:
-    def work(recorder: Recorder) -> results.Collected:
-        store, settings, now = recorder.store, recorder.coverage.settings, time.time()
-        before = database.size_of(recorder.folder)
-        if params.dry_run:
-            evicted = len(retention.evictable(list(store.checkpoints()), now, settings.keep_days))
-        else:
-            evicted = retention.collect(store, settings, now, always=True)
-        after = database.size_of(recorder.folder)
-        return {"evicted": evicted, "freed_bytes": max(0, before - after), "history_bytes": after}
-
-    workspace = call.workspace
-    if not params.dry_run and workspace.session.dormant:
-        await workspace.sync.evict(
-            lambda: eviction.evict(call.daemon.folders, workspace.claim.state_folder)
-        )
-        await call.daemon.cleanup.empty_trash()
-    return await _use(call, work, captures=False)
+    with open(call.take_fds(1)[0], "wb") as file:
+        return await use_history(call, work, captures=False)

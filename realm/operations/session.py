@@ -70,6 +70,7 @@ async def _add_protection(call: Call, report: results.SessionStatus) -> None:
         policy = await workspace.policy_for(call.client)
         report["untrusted"] = policy.untrusted
         report["allowed"] = [*policy.settings.network.allow, *policy.settings.network.private]
+        report["shared"] = report["not_covered"] = list(policy.settings.files.shared)
         await workspace.sync.settle(policy)
     if copy := workspace.sync.copy:
         hidden, mounts = access.hidden_paths(copy), copy.mounts

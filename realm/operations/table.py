@@ -6,6 +6,7 @@ from typing import Any
 
 from realm.kernel import plugins
 from realm.operations import (
+    collecting,
     commands,
     files,
     grants,
@@ -13,15 +14,20 @@ from realm.operations import (
     history,
     jobs,
     outside_tools,
+    restoring,
     session,
     workspaces,
 )
 from realm.operations.call import PluginCall
 from realm.ports import Operation
 
+_GROUPS = (
+    *(collecting, commands, files, grants, held, history),
+    *(jobs, outside_tools, restoring, session, workspaces),
+)
 BUILT_IN: dict[str, Operation[Any]] = {
     name: value
-    for group in (commands, files, grants, held, history, jobs, outside_tools, session, workspaces)
+    for group in _GROUPS
     for name, value in vars(group).items()
     if isinstance(value, Operation)
 }

@@ -199,6 +199,26 @@ class Trusted(ProjectFile):
 # History
 
 
+class GitCommit(TypedDict):
+    id: str
+    subject: str
+
+
+class DroppedTip(TypedDict):
+    ref: str
+    commit: str
+
+
+class GitChange(TypedDict):
+    #: Such as "2 commits on main".
+    text: str
+    #: The first ten.
+    commits: list[GitCommit]
+    git_folder: str
+    #: If it takes commits off a branch, or drops a stash.
+    dropped: DroppedTip | None
+
+
 class Checkpoint(Reply):
     id: int
     at: float
@@ -211,6 +231,17 @@ class Checkpoint(Reply):
     #: Made by `checkpoint` or `seal`.
     asked_for: NotRequired[bool]
     undone_paths: NotRequired[list[str]]
+    #: What an undo of it could not bring back.
+    left: NotRequired[list[str]]
+    #: Not there while the command runs, or for a write.
+    exit_code: NotRequired[int]
+    job: NotRequired[bool]
+    #: The dependency folders in which the command added or removed packages.
+    dependencies: NotRequired[list[str]]
+    #: For an undo, its step.
+    undoes: NotRequired[int]
+    #: Only in a log.
+    git: NotRequired[list[GitChange]]
 
 
 class CheckpointList(Reply):
@@ -232,6 +263,8 @@ class ChangedPath(TypedDict):
     #: Only in a diff.
     modes: NotRequired[list[str | None]]
     patch: NotRequired[str | None]
+    #: For a change that is `renamed`.
+    from_path: NotRequired[str]
 
 
 class ChangeList(Reply):
@@ -241,10 +274,21 @@ class ChangeList(Reply):
 
 
 class Diff(ChangeList):
+    #: For a range, the last one. `since` is then the one that it starts from.
     checkpoint: Checkpoint
+    since: int | None
+    git: list[GitChange]
 
 
 class Restored(ChangeList):
+    git: list[GitChange]
+    #: The refs that keep the commits which this takes off a branch.
+    kept_refs: list[str]
+    #: Folders that go back whole, each with where to.
+    moved_back: dict[str, str]
+    #: Files that keep their later changes, and logs that are left to the job that writes them.
+    merged: list[str]
+    growing: list[str]
     not_covered: list[str]
     fingerprint: str
     #: The checkpoint from just before, and the one that this made.
@@ -254,12 +298,17 @@ class Restored(ChangeList):
     #: What `undo` takes back, or where `restore` goes.
     step: NotRequired[Checkpoint]
     checkpoint: NotRequired[Checkpoint]
+    step_before: NotRequired[int | None]
+    #: Only if `undo` discards the copy: its changes that could not be written to the folder.
+    unsent: NotRequired[list[str]]
 
 
 class Collected(Reply):
     evicted: int
     freed_bytes: int
     history_bytes: int
+    #: For all workspaces: why each that could not be collected could not, by its folder.
+    failed: NotRequired[dict[str, str]]
 
 
 # Held changes
@@ -273,6 +322,23 @@ class HeldChange(ChangedPath):
     at: float
     #: A commit made inside that carries these bytes.
     commit: str | None
+    #: What to know before accepting it.
+    warning: str | None
+
+
+class Summary(ChangeList):
+    """What the sandbox has done since a checkpoint. `paths` has the first few."""
+
+    since: int | None
+    #: When the user last looked, if that is where it starts.
+    looked_at: float | None
+    steps: int
+    failed_steps: int
+    git: list[GitChange]
+    dependencies: list[str]
+    hosts: list[str]
+    #: As `why` gives them.
+    refusals: list[dict[str, Any]]
 
 
 class Review(Reply):
@@ -280,6 +346,7 @@ class Review(Reply):
     more: int
     #: For `expect`, to settle exactly what was shown.
     fingerprint: str
+    summary: NotRequired[Summary]
 
 
 class Settled(Review):

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 
 from realm.history import database
 from realm.history.database import transaction
-from realm.history.entries import LINK
+from realm.history.entries import FILE, LINK, Seen
 from realm.history.store import beneath, rows_at
 from realm.workspace.watcher import Side
 
 FILE_NAME = "base.db"
 #: A path's roles. The copy has a stand-in for a `SECRET`, and a mount point for a `MOUNT`.
 #: `HELD` is a held change that is in force inside. A `LANDMARK` tells what the host would run.
-SECRET, MOUNT, HELD, DATABASE, LANDMARK = 1, 2, 4, 8, 16
+#: A `LOG` differs on the two sides until the job that writes it has closed it.
+SECRET, MOUNT, HELD, DATABASE, LANDMARK, LOG = 1, 2, 4, 8, 16, 32
+#: No file has this stamp, so one whose row has it counts as changed.
+STALE = Seen(FILE, 0).stamp()
 _LANDMARKS = ("/HEAD", "/config", "/config.worktree")
 
 _SCHEMA = """

@@ -5,14 +5,17 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
+from realm import workers
 from realm.history.entries import FILE, is_gits, kind_of
-from realm.sync import first_copy, helpers, notices, untouched
+from realm.policy.dependencies import is_package
+from realm.sync import first_copy, notices
 from realm.sync.base import HELD, MOUNT, SECRET, Base
 from realm.sync.mounts import Mounts
 from realm.sync.round import Round
 from realm.sync.scan import Scan
 from realm.sync.secrets import Secrets
 from realm.sync.side import Side
+from realm.sync.untouched import is_untouched
 from realm.workspace.tree import ancestors, parent_of
 from realm.workspace.watcher import Hints, Listener
 
@@ -45,9 +48,10 @@ class Changes:
             (rules.hide, rules.outer_hide, rules.expose, sorted(self._mounts.pinned))
         )
         is_other_policy = self._base.notes.get("policy", self.policy) != self.policy
-        in_folder.everything |= is_other_policy
+        if is_other_policy:
+            in_folder.add(Hints(True, written=set(self._mounts.pinned)))
         if self._mounts.current:
-            self._follow_mounts(in_folder, in_copy)
+            self._follow_mounts(current, in_folder, in_copy)
         since = self._base.notes.get("settled_ns") if is_new and not self._is_blind else None
         if since and len(folders := self._base.folders_in_copy()) > _MANY_FOLDERS:
             mine = self._scan_beside_a_check(current, in_folder, in_copy, folders, since)
@@ -80,7 +84,7 @@ class Changes:
             with suppress(OSError):
                 listener.watch(tree.folder(path), path)
         job = [tree.root, *tree.grafts.values()], since_ns
-        with helpers.started(untouched.__name__, [job]) as wait:
+        with workers.started(is_untouched, [job]) as wait:
             scan = self._scan(current, current.folder, in_folder)
             in_copy.everything = self._is_blind or wait(current.recorder.advance) != [True]
         return scan
@@ -90,12 +94,13 @@ class Changes:
         for pair in current.include(self._base.with_role(HELD | MOUNT)):
             pair.copy_changed |= bool(pair.row.role & HELD and not pair.folder_changed)
 
-    def _follow_mounts(self, in_folder: Hints, in_copy: Hints) -> None:
+    def _follow_mounts(self, current: Round, in_folder: Hints, in_copy: Hints) -> None:
         mounts = self._mounts
-        holders = {path: mounts.holder_of(parent_of(path)) for path in in_folder.paths}
-        if installed := {
-            p for p, holder in holders.items() if holder and holder not in mounts.pinned
-        }:
+        found = ((path, mounts.holder_of(parent_of(path))) for path in in_folder.paths)
+        holders = {path: holder for path, holder in found if holder and holder not in mounts.pinned}
+        if current.moment.attended:
+            current.touched.update(holders[path] for path in filter(is_package, holders))
+        if installed := holders.keys():
             mounts.installed |= installed
             self.installed_at = time.monotonic()
         # Nothing can appear in a mount point while it is one.

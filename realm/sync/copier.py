@@ -1,4 +1,4 @@
-"""Copies files' bytes. It is also a helper's program, so it imports only the standard library."""
+"""Copies files' bytes. Workers run it too, so it imports little."""
 
 import errno
 import os
@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from realm.history import writer
 from realm.history.entries import FILE, Seen, file_stamp
-from realm.sync import helpers
 from realm.syscalls import copy_range
 from realm.workspace.tree import Tree
 
@@ -95,7 +94,3 @@ def _next_data(fd: int, offset: int, end: int) -> tuple[int, int]:
         if error.errno != errno.ENXIO:
             raise
         return end, end
-
-
-def main() -> None:
-    helpers.serve(copy_files)

@@ -10,21 +10,23 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from realm.history.entries import FILE, FOLDER, LINK, Seen, kind_of, seen_in
+from realm.history.entries import FOLDER, LINK, Seen, kind_of, seen_in
 from realm.history.recorder import Recorder
 from realm.history.store import Cause
 from realm.history.writer import NotNow, Outcome
 from realm.policy.rules import Rules
-from realm.sync import held, linked_files
-from realm.sync.base import HELD, LANDMARK, is_landmark
+from realm.sync import held, linked_files, notices
+from realm.sync.base import HELD, LANDMARK, STALE, is_landmark
 from realm.sync.changes import Changes
 from realm.sync.databases import Databases
 from realm.sync.files import Files
 from realm.sync.git_folders import GitFolders
 from realm.sync.git_refs import PackedCache
 from realm.sync.host_run import HostRun
+from realm.sync.logs import Logs
 from realm.sync.mounts import Mounts
 from realm.sync.place import Place, Untrusted
+from realm.sync.renames import Renames
 from realm.sync.repositories import Repositories
 from realm.sync.round import Moment, Round
 from realm.sync.secrets import Secrets
@@ -32,7 +34,6 @@ from realm.sync.side import Side
 from realm.sync.stand_in_watch import StandInWatch
 from realm.sync.stand_ins import StandIns
 from realm.sync.transfer import Transfer
-from realm.text import abbreviate
 from realm.workspace.tree import ancestors
 from realm.workspace.watcher import Hints, Listener, Watcher
 
@@ -41,8 +42,6 @@ _MAX_RESCANS = 8
 _INSTALL_SECONDS = 1
 # While something runs, the user's edits within this time are one checkpoint.
 _EDITS_SECONDS = 30
-# No file has this stamp, so the folder's counts as changed.
-_STALE = Seen(FILE, 0).stamp()
 
 
 @dataclass
@@ -63,6 +62,7 @@ class Report:
     bytes: int = 0
 
     def add(self, current: Round, transfer: Transfer) -> None:
+        self.has_sent |= current.has_renamed or bool(current.touched)
         self.step = current.step
         self.has_sent |= bool(transfer.sent.done or current.rewritten)
         self.has_held |= bool(transfer.saving.held) or transfer.has_released
@@ -92,6 +92,8 @@ class Copy:
         self.unsent: set[str] = set()
         self._edits: tuple[int | None, float] = None, 0
         self._is_new = self._is_stale = True
+        #: The waiting changes that the user has heard of.
+        self._told: set[tuple[str, str]] = set()
 
     def close(self) -> None:
         with suppress(OSError, sqlite3.Error):
@@ -119,7 +121,7 @@ class Copy:
         in_force = {one.path for one in held.listed(recorder.store) if one.in_force}
         rows = {p: row for p, row in self.base.with_role(HELD).items() if p not in in_force}
         self.base.put(
-            {p: row._replace(role=row.role & ~HELD, folder=_STALE) for p, row in rows.items()}
+            {p: row._replace(role=row.role & ~HELD, folder=STALE) for p, row in rows.items()}
         )
         self.in_folder.give(Hints(paths=set(rows)))
 
@@ -150,10 +152,10 @@ class Copy:
         if self._separate_installed(recorder, moment) and self.in_folder.hints:
             self._round(recorder, rules, moment, report, is_safe)
         self._secrets.save()
-        told = {p: why for p, why in self.waiting.items() if why and p not in self.failed}
-        for why in () if moment.live else dict.fromkeys(told.values()):
-            paths = abbreviate([path for path in told if told[path] == why])
-            report.notices.append(f"the change to {paths} has to wait: {why}")
+        if not moment.live:
+            told = {(p, why) for p, why in self.waiting.items() if why and p not in self.failed}
+            report.notices += notices.waiting(told - self._told)
+            self._told = told
         return report
 
     def _round(
@@ -206,12 +208,15 @@ class Copy:
     def _decide(self, current: Round) -> None:
         folders = GitFolders(current)
         host_run = self._current_host_run(current, folders)
+        Renames(current, folders, host_run, self._secrets, self.mounts).carry_out()
+        self._is_stale |= current.has_renamed
         # Secrets first: a folder with a hard link to one in it is not mounted.
         StandIns(current, self._secrets, host_run).decide()
         self.mounts.decide(current, host_run)
         look_again = partial(self._changes.find_objects, current)
         Repositories(current, folders, host_run, self._packed, look_again).decide()
         Databases(current, host_run, self.place.scratch).decide()
+        Logs(current, self._secrets, host_run).decide()
         Files(current, self._secrets, host_run).decide()
 
     def _current_host_run(self, current: Round, folders: GitFolders) -> HostRun:

@@ -58,7 +58,7 @@ def main() -> None:
 
     def connect() -> sqlite3.Connection:
         return sqlite3.connect(
-            f"file:./{quote(os.fsencode(name))}?mode=rw", _PATIENCE_SECONDS, uri=True
+            f"file:./{quote(os.fsencode(name))}?mode=rw", timeout=_PATIENCE_SECONDS, uri=True
         )
 
     try:

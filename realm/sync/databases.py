@@ -12,13 +12,16 @@ from realm.history.entries import FILE, Entry, Seen, seen_in
 from realm.history.writer import NotNow
 from realm.sync.base import DATABASE
 from realm.sync.database_jail import BUSY, CHANGED
-from realm.sync.files import BOTH_CHANGED
 from realm.sync.host_run import HostRun
 from realm.sync.reconcile import AGREED, CONFLICT, OUT, reconcile
 from realm.sync.round import Crossing, Pair, Round
 from realm.sync.side import Side
 
 SIDE_FILES = ("-wal", "-journal", "-shm")
+BOTH_WROTE = (
+    "you wrote to that database too, so the sandbox's latest transactions were rolled back and "
+    "have to be run again"
+)
 _HEADER = b"SQLite format 3\0"
 PAGE = 512
 _SECONDS = 600
@@ -134,7 +137,7 @@ class Databases:
             current.settle(pair)
             return
         if verdict is CONFLICT and pair.copy:
-            current.set_aside(pair, BOTH_CHANGED, _snapshot(pair.copy, snapshots["copy"]))
+            current.set_aside(pair, BOTH_WROTE, _snapshot(pair.copy, snapshots["copy"]))
         if seen and source.name not in snapshots:
             version_file = snapshots[source.name] = self._new_file()
             pair.note = self._run(source, pair.path, version_file)

@@ -2,10 +2,10 @@
 
 from blake3 import blake3
 
+from realm.history import lines
 from realm.history.entries import FILE, FOLDER, LINK, Entry, Seen, is_gits, kind_of, seen_in
 from realm.history.objects import CHUNK, Damaged, Reader
 from realm.policy.dependencies import MARKERS
-from realm.sync import merge
 from realm.sync.base import HELD
 from realm.sync.host_run import READ_ONLY, RUNS, HostRun
 from realm.sync.own_bytes import OwnBytes
@@ -22,14 +22,15 @@ _UNKNOWN = Entry(b"?", 0)
 _PRESENT = Entry(FILE, 0)
 _WHOLE_FOLDERS = ("/.jj/", "/.hg/", "/reftable/")
 _FEW_DELETIONS = 2
+_MERGED_BYTES = 1 << 20
 
 #: The base's, the folder's and the copy's.
 Three = tuple[Entry | None, Entry | None, Entry | None]
 
 
-def _digest(side: Side, path: str, seen: Seen) -> bytes:
-    """As the store has it."""
-    parts = [blake3(chunk).digest() for chunk in side.chunks(path, seen)]
+def digest_on(side: Side, path: str, seen: Seen) -> bytes:
+    """Of so much of a file as was `seen`, as the store would have it."""
+    parts = [blake3(chunk).digest() for chunk in side.chunks(path, seen, growing=True)]
     return parts[0] if 0 < seen.size <= CHUNK else blake3(b"".join(parts)).digest()
 
 
@@ -62,7 +63,7 @@ def versions(current: Round, pair: Pair) -> Three:
     base = stored_base(current, pair) if folder != copy else None
     for side, seen, _, version in sides:
         is_alike = base and version and version[:3] == base[:3]
-        if base and seen and is_alike and _digest(side, pair.path, seen) == base.digest:
+        if base and seen and is_alike and digest_on(side, pair.path, seen) == base.digest:
             return version, folder, copy
     return _UNKNOWN, folder, copy
 
@@ -275,7 +276,7 @@ class Files:
         if self._host_run.objection(pair.path, FILE) or self._secrets.is_suspect(pair.path):
             return False
         base, found = stored_base(current, pair), self._secrets.repositories.around(pair.path)
-        if not base or max(base.size, mine.size, theirs.size) > merge.MAX_BYTES:
+        if not base or max(base.size, mine.size, theirs.size) > _MERGED_BYTES:
             return False
         if found and found[0].may_ignore(found[1], current.rules.git.ignored):
             return False
@@ -283,7 +284,7 @@ class Files:
             old = Reader(current.recorder.store.db).read(base)
         except Damaged:
             return False
-        merged = merge.by_lines(
+        merged = lines.merge(
             old, current.folder.read(pair.path, mine), current.copy.read(pair.path, theirs)
         )
         if merged is not None:

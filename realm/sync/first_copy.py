@@ -7,13 +7,14 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
+from realm import workers
 from realm.history import writer
 from realm.history.entries import FILE, FOLDER, LINK, Seen
 from realm.history.recorder import Recorder
 from realm.history.writer import Move, Outcome
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-from realm.sync import copier, helpers, notices
+from realm.sync import copier, notices
 from realm.sync.databases import PAGE, SIDE_FILES
 from realm.sync.secrets import Secrets
 from realm.sync.side import Side
@@ -22,8 +23,7 @@ from realm.sync.stand_ins import YOUNG_NS
 _TELLING = (*SIDE_FILES, ".git", "config")
 # Making a file takes about as long as copying so many bytes.
 _FILE_COST = 40 << 10
-# Less work than this is not worth the start of a process.
-_LEAST_SHARE, _MAX_HELPERS = 40 << 20, 6
+_LEAST_SHARE = 40 << 20
 _BLOCK = 4096
 # Room for the base, and for a first command to work in.
 _SPARE_BYTES = 1 << 20
@@ -104,7 +104,7 @@ def write(
     if len(shares) == 1:
         results = [copier.copy_files(roots[0], roots[1], shares[0], recorder.advance)]
     else:
-        with helpers.started(copier.__name__, [(*roots, share) for share in shares]) as wait:
+        with workers.started(copier.copy_files, [(*roots, share) for share in shares]) as wait:
             results = wait(recorder.advance)
     for (path, _), result in zip(itertools.chain(*shares), itertools.chain(*results), strict=True):
         if isinstance(result, bytes):
@@ -121,7 +121,7 @@ def _shares(files: Mapping[str, Seen]) -> list[list[tuple[str, bytes]]]:
     """Runs of paths, with their stamps, that are about equal work: one for each core."""
     paths = sorted(files)
     costs = list(itertools.accumulate((files[p].size + _FILE_COST for p in paths), initial=0))
-    count = max(1, min(len(os.sched_getaffinity(0)), _MAX_HELPERS, costs[-1] // _LEAST_SHARE))
+    count = workers.count(costs[-1], _LEAST_SHARE)
     shares: list[list[tuple[str, bytes]]] = [[] for _ in range(count)]
     for path, cost in zip(paths, costs, strict=False):
         shares[cost * count // costs[-1]].append((path, files[path].stamp()))

@@ -107,7 +107,8 @@ class StateSync:
         # Before anything is written, or a crash would make the sandbox's commits the user's.
         self._remember_tips()
         if self._rescued:
-            current.notices.append(f"the sandbox's commits are kept at {abbreviate(self._rescued)}")
+            kept = f"the sandbox's commits are kept at {abbreviate(self._rescued)}"
+            current.notices.append(f"{kept}; to take them in, use `git merge` or `git stash apply`")
 
     def _units(self, files: list[tuple[str, Pair]], own: list[str]) -> dict[str, str]:
         """The git folder whose unit each file and ref belongs to."""
@@ -228,11 +229,17 @@ class StateSync:
         else:
             if verdict is CONFLICT and theirs and not name.startswith("refs/remotes/"):
                 current.set_aside(pair, reason, version)
-                log = current.copy.contents(f"{self._prefix}logs/{STASH}") if name == STASH else b""
-                commits = dict.fromkeys([theirs, *refs.stashes(log or b"")[::-1]])
-                for number, commit in enumerate(commits):
-                    self._rescue(name.removeprefix("refs/") + f"-{number}" * bool(number), commit)
+                stashed = self._only_stashed_inside() if name == STASH else ()
+                for commit in dict.fromkeys([theirs, *stashed]):
+                    self._rescue(name.removeprefix("refs/"), commit)
             sync.cross(name, mine, out=False)
+
+    def _only_stashed_inside(self) -> list[bytes]:
+        users, theirs = (
+            refs.stashes(side.contents(f"{self._prefix}logs/{STASH}") or b"")
+            for side in (self._round.folder, self._round.copy)
+        )
+        return sorted({*theirs} - {*users})
 
     def _rescue(self, label: str, commit: bytes) -> None:
         """Keep a commit reachable in the user's repository."""

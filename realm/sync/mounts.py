@@ -271,7 +271,8 @@ class _Decider:
             return
         if _is_made_inside(pair):
             current.notices.append(
-                f"you and the sandbox both made {path}; yours is now used inside"
+                f"you and the sandbox both made {path}; yours is now used inside, so install "
+                "again whatever the sandbox had put there"
             )
         for one in (pair, *self._inside(path)):
             if one.copy and one.copy_changed:
@@ -405,7 +406,9 @@ class _Decider:
             self._decide_stray_point(pair, owner)
         elif self._host_run.objection(path, FOLDER) or not adoption.is_vacant(current.folder, path):
             self._copy_instead(pair)
-        elif current.moment.busy or parent_of(path) in current.waiting:
+        elif current.moment.busy:
+            current.wait(path, "a new dependency folder reaches your folder once no job runs")
+        elif parent_of(path) in current.waiting:
             current.wait(path)
         elif adoption.is_unfit(current.copy, path, current.base):
             self._copy_instead(pair)
@@ -416,6 +419,7 @@ class _Decider:
     def _move_out(self, pair: Pair) -> None:
         current = self._round
         adoption.move_out(current.copy, current.folder, pair.path)
+        current.adopted.add(pair.path)
         self._drop(pair)
         for old, path in self._enclosed.items():
             if path.startswith(f"{pair.path}/"):

@@ -1,7 +1,7 @@
 """What Realm says about secrets and held changes."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -25,17 +25,30 @@ def hidden(path: str) -> RealmError:
     return RealmError(errors.CREDENTIAL_PATH_DENIED, reason, f"to show it: {allow_line(path)}")
 
 
+def _changes_to(paths: list[str], one: str, many: str) -> str:
+    is_one = len(paths) == 1
+    return f"the change{'' if is_one else 's'} to {abbreviate(paths)} {one if is_one else many}"
+
+
 def held(paths: list[str], reason: str) -> RealmError:
-    reason = f"the change to {abbreviate(paths)} is held, because {reason}"
+    reason = f"{_changes_to(paths, 'is', 'are')} held, because {reason}"
     return RealmError(errors.CHANGE_HELD, reason, "see `realm review`, then `accept` or `reject`")
 
 
+def waiting(reasons: Collection[tuple[str, str]]) -> list[str]:
+    """`reasons` has each path with why it waits."""
+    paths = {
+        why: sorted(p for p, one in reasons if one == why) for why in {*dict(reasons).values()}
+    }
+    return [f"{_changes_to(some, 'has', 'have')} to wait: {why}" for why, some in paths.items()]
+
+
 def not_crossing(paths: list[str], side: str) -> str:
-    line = allow_line(parent_of(paths[0]) or "FOLDER", "--share")
-    return (
-        f"a socket or a FIFO stays in {_PLACES[side]}: {abbreviate(paths)}; "
-        f"to use one from both sides, share the folder that it is in: {line}"
-    )
+    fix = "make it in a folder of its own, and share that with `realm allow --share`"
+    if folder := parent_of(paths[0]):
+        fix = f"share the folder that it is in: {allow_line(folder, '--share')}"
+    stays = f"a socket or a FIFO stays in {_PLACES[side]}: {abbreviate(paths)}"
+    return f"{stays}; to use one from both sides, {fix}"
 
 
 def not_looked_into(paths: list[str], side: str) -> str:

@@ -6,12 +6,14 @@ They are the user's if a branch of the user's had them before any that a command
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice, takewhile
 
 from realm.git import index as git_index
 from realm.git.objects import Objects, blob_id
 from realm.git.repository import Repositories
 from realm.git.shared_folder import pointer
 from realm.history.entries import FILE, kind_of
+from realm.history.objects import Damaged, Reader
 from realm.history.store import CheckpointStore
 from realm.sync.round import Pair, Round
 from realm.workspace.tree import SHARED, ancestors
@@ -58,10 +60,26 @@ class OwnBytes:
         is_alike = own and bool(own.mode & 0o100) == executable
         if is_alike and current.folder.contents_of(within, own) == data:
             return True
-        return any(
+        return self._was_just_replaced(pair.path, data, executable) or any(
             self._was_the_users_first(one, within, data, executable)
             for one in self._repositories(top)
         )
+
+    def _was_just_replaced(self, path: str, data: bytes, executable: bool) -> bool:
+        """Whether the folder had it until commands changed it, as `git stash` does before a pop."""
+        store = self._round.recorder.store
+        steps = takewhile(lambda one: one["kind"] == "command", store.that_changed([path]))
+        for step in islice(steps, _KEPT_MOVES):
+            had = store.entry_at(path, step["id"] - 1)
+            if had and (had.kind, had.size, bool(had.mode & 0o100)) == (
+                FILE,
+                len(data),
+                executable,
+            ):
+                with suppress(Damaged):
+                    if Reader(store.db).read(had) == data:
+                        return True
+        return False
 
     def _repositories(self, top: str) -> list[str]:
         """Its own repository, and the workspace's, of which it may be a clone or a worktree."""

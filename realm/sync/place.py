@@ -81,6 +81,13 @@ class Place:
         self.base.db.close()
         os.close(self._marker)
 
+    def delete(self) -> None:
+        """Once it is closed. The base goes first, so that no deletion can ever be sent."""
+        for file in self.folder.glob(f"{FILE_NAME}*"):
+            file.unlink()
+        with Tree(str(self.folder.parent)) as tree:
+            writer.purge(tree, FOLDER)
+
     def clock(self) -> int:
         """The time now, as the copy's file system would stamp it."""
         os.utime(self._marker)
@@ -119,7 +126,10 @@ class Place:
 
     def is_in_place(self) -> bool:
         try:
-            return os.stat(self._base_file).st_ino == self._inode and os.access(self._root, os.F_OK)
+            # The top's own mode never crosses, so no undo would bring it back.
+            if (mode := os.stat(self._root).st_mode) & 0o700 != 0o700:
+                os.chmod(self._root, mode | os.stat(self._workspace).st_mode & 0o777 | 0o700)
+            return os.stat(self._base_file).st_ino == self._inode
         except OSError:
             return False
 

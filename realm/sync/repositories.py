@@ -10,13 +10,14 @@ from contextlib import suppress
 
 from realm.git import config as git_config_format
 from realm.git import keys as git_keys
+from realm.git.parts import Part, part_of
 from realm.git.shared_folder import pointer
 from realm.history.entries import FILE, FOLDER, LINK, kind_of
 from realm.policy import inside
 from realm.policy.rules import HOOKS
 from realm.sync import git_config
 from realm.sync.base import LANDMARK
-from realm.sync.git_folders import GitFolders, Part, common_of, part_of
+from realm.sync.git_folders import GitFolders, common_of
 from realm.sync.git_objects import ObjectSync, add_folders
 from realm.sync.git_refs import PackedCache
 from realm.sync.git_state import StateSync

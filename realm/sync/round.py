@@ -3,18 +3,17 @@
 import errno
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from realm.history import writer
 from realm.history.entries import FILE, FOLDER, Seen, kind_of, seen_in
 from realm.history.recorder import Recorder
 from realm.history.store import Cause
-from realm.history.writer import NotNow
+from realm.history.writer import How, NotNow
 from realm.kernel.errors import OUT_OF_RESOURCES
 from realm.policy.rules import Rules
 from realm.sync.base import HELD, LANDMARK, NO_ROW, Base, Row
 from realm.sync.side import Side
-from realm.workspace.tree import Tree
 
 #: The kind of a dependency folder or a shared path, and of its mount point in the copy.
 MOUNTED = b"m"
@@ -34,6 +33,8 @@ class Moment:
     busy: bool = False
     #: Whether the changes may be those of a command that someone is waiting for.
     attended: bool = False
+    #: The command's latest checkpoint so far, which gets its status once that is known.
+    latest: int | None = None
     #: Whether each file that goes out is synced to disk.
     durable: bool = False
     #: The paths whose change in the folder is not the user's edit.
@@ -75,7 +76,7 @@ class Crossing(NamedTuple):
     seen: Seen | None
     #: By default, those of the same path on the other side.
     contents: bytes | None = None
-    how: Literal["replace", "append", "touch", "purge"] = "replace"
+    how: How = "replace"
     #: Otherwise it is stamped on arrival.
     keeps_time: bool = False
     #: The file in Realm's scratch folder that has the contents.
@@ -136,6 +137,9 @@ class Round:
         self.actions: list[tuple[str, Callable[[], None]]] = []
         #: The paths in the folder that those have changed, for the step.
         self.rewritten: list[str] = []
+        #: The dependency folders whose packages a command has changed, and those that it has made.
+        self.touched: set[str] = set()
+        self.adopted: set[str] = set()
         #: For the next round: with what to tell the user, if anything, and with an error.
         self.waiting: dict[str, str] = {}
         self.failed: dict[str, OSError] = {}
@@ -145,6 +149,8 @@ class Round:
         self.notices: list[str] = []
         #: The work trees whose files are held, because both sides changed git's state.
         self.overruled: list[str] = []
+        #: Whether a folder has crossed as a rename.
+        self.has_renamed = False
         #: Whether the copy is in the middle of a burst of deletions.
         self.deleting = False
         #: The latest checkpoint that this round made for the sandbox's changes.
@@ -256,9 +262,7 @@ class Round:
         """Rename what never crosses, because a command has renamed the folder around it."""
         self.save_first([old])
         self.folder.make_parents(new)
-        with Tree(self.folder.tree.root) as other:
-            writer.rename_to_free_name(*other.at(old), *self.folder.tree.at(new))
-        self.folder.tree.forget()
+        writer.move_path(self.folder.tree, old, new)
         self.rewritten += [old, new]
 
     def each(self, pairs: Iterable[Pair], handle: Callable[[Pair], object]) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from contextlib import closing, suppress
 
+from realm.git.parts import Part, part_of
 from realm.history.entries import FILE, LINK, Seen, is_gits
 from realm.history.recorder import Recorder
 from realm.history.store import Cause
 from realm.policy.dependencies import looks_like_dependencies
 from realm.policy.rules import Rules
 from realm.sync import held
-from realm.sync.git_folders import Part, part_of
 from realm.sync.place import Place
 from realm.sync.round import Moment, Round
 from realm.sync.saving import Saving

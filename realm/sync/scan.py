@@ -107,9 +107,10 @@ class Scan:
                         raise
                     # What cannot be read is unknown, not absent.
                     self.unknown.append(path)
-                    for one in [path, *self._base.stamps_beneath(self._side.name, path)]:
+                    for one in self._base.stamps_beneath(self._side.name, path):
                         known.pop(one, None)
-                    continue
+                    if path not in known:
+                        continue
             differs = known.pop(path, None) != seen.stamp()
             if path and (differs or path in self._written):
                 self.changed[path] = seen

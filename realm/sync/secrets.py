@@ -194,6 +194,11 @@ class Secrets:
             return False
         return not self.is_hidden(path, found.st_ino, found.st_size, found.st_mtime_ns)
 
+    def is_unshown(self, path: str) -> bool:
+        """For a diff. A secret may be in the store if it was exposed once, or is in `include`."""
+        is_named = self.rules.is_secret(path) and not self.rules.is_exposed(path)
+        return path in self.hidden or (is_named and not self.is_visible(path))
+
     def judge(self, path: str, identity: Identity) -> tuple[bool, bytes | None]:
         """Whether it is a secret. If it is not only thanks to its contents, also gives those."""
         was_hidden, data = path in self.hidden, None

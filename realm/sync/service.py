@@ -2,10 +2,11 @@
 
 import logging
 import shlex
+import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import trio
@@ -56,6 +57,8 @@ class OpenStep:
     attached: bool = True
     #: Whether another command ran beside it.
     mixed: bool = False
+    #: Once a command has ended.
+    exit_code: int | None = None
     failed: bool = False
     durable: bool = False
     #: Whether a failure to send is a notice, and no error.
@@ -152,6 +155,10 @@ class Sync:
                 # The next try clears what there is of the first copy.
                 self.close()
             raise
+        if moment.latest and (status := moment.cause.exit_code) is not None:
+            # A live round may have sent the last of its changes. On a full disk, it goes without.
+            with suppress(sqlite3.OperationalError):
+                recorder.store.amend(moment.latest, exit_code=status)
         settings = recorder.coverage.settings
         if settings.enabled:
             recorder.start_filling()
@@ -159,7 +166,7 @@ class Sync:
                 report.bytes > settings.max_workspace_mb << 20 or report.files > settings.max_files
             )
             is_short = not (recorder.filling or recorder.watcher.hints.everything)
-            if too_large:
+            if too_large and recorder.filling:
                 recorder.fill()
             elif report.is_first and report.files < _SMALL_FILES and report.bytes < _SMALL_BYTES:
                 recorder.finish_filling()
@@ -183,9 +190,9 @@ class Sync:
         if step:
             now = time.monotonic()
             is_long = now - step.since > self._policy.settings.history.split_after_seconds
-            if is_long and now - step.sent_at > _QUIET_SECONDS:
-                step.checkpoint = None
-            cause = Cause("command", step.text, step.mixed, extends=step.checkpoint)
+            extends = None if is_long and now - step.sent_at > _QUIET_SECONDS else step.checkpoint
+            cause = Cause("command", step.text, step.mixed, extends=extends)
+            cause = replace(cause, job=not step.attached, exit_code=step.exit_code)
         else:
             cause = Cause("command", unsent_command(self._claim.state_folder) or "(the sandbox)")
         return Moment(
@@ -193,6 +200,7 @@ class Sync:
             live=live,
             busy=any(one is not ended for one in self._steps),
             attended=bool(step and step.attached and step in self._steps),
+            latest=step.checkpoint if step and step in self._steps else None,
             durable=bool(ended and ended.durable),
             reserved=frozenset(self.reserved) if live else frozenset(),
         )
@@ -225,12 +233,12 @@ class Sync:
         for reason, paths in report.held.items():
             self._audit.deny(refusal := notices.held(paths, reason))
             said.append(f"{refusal}; {refusal.fix}")
-        if step in self._steps and step and not step.attached and not catches_up:
+        # Nobody may ever read a job's output, so the next command tells of them too.
+        if step and step in self._steps and not step.attached and live:
             for notice in said:
                 step.tell(notice)
-        else:
-            self._notices += [one for one in said if one not in self._notices]
-            del self._notices[:-_MAX_NOTICES]
+        self._notices += [one for one in said if one not in self._notices]
+        del self._notices[:-_MAX_NOTICES]
         self._has_unsent = bool(self.copy.unsent)
         if self._history.has_long_work():
             self._work_is_due.set()
@@ -312,7 +320,8 @@ class Sync:
 
     async def after(self, policy: ResolvedPolicy, step: OpenStep, *, lingers: bool = False) -> None:
         """The barrier before a result returns. Raises if the step's changes cannot go out."""
-        if not self._doubt and not self._is_current(self._policy or policy):
+        lacks_status = step.checkpoint and step.exit_code is not None
+        if not self._doubt and (lacks_status or not self._is_current(self._policy or policy)):
             with trio.CancelScope(shield=True):
                 async with self._lock:
                     # If this fails, the marker must stay.
@@ -323,6 +332,26 @@ class Sync:
             raise self._remade()
         if error := self._failure(outward=True):
             raise error
+
+    @property
+    def cannot_send(self) -> bool:
+        return bool(self.copy and not self.copy.unsent.isdisjoint(self.copy.failed))
+
+    def unsent(self) -> tuple[list[str], bool, int | None]:
+        """The paths that are known to be; whether none is; and the last command's checkpoint."""
+        paths = sorted(self.copy.unsent) if self.copy else []
+        is_all_sent = not (paths or self._has_unsent)
+        return paths, is_all_sent, self._last.checkpoint if self._last else None
+
+    async def discard_copy(self) -> None:
+        """With whatever is unsent in it. The next command makes another."""
+        await self.stop("`realm undo` has discarded the last one")
+        async with self._lock:
+            if self.copy:
+                place = self.copy.place
+                self.close()
+                await trio.to_thread.run_sync(place.delete)
+            self._has_unsent = False
 
     def _remade(self) -> RealmError:
         reason = f"nothing was sent to your folder, because {self._doubt}"
@@ -346,8 +375,11 @@ class Sync:
             code, reason, f"{fix}; the change is kept, and the next command tries again"
         )
 
-    def take_notices(self, *, failed: bool = False) -> list[str]:
-        """A stand-in that was opened is named the first time, and after each failure."""
+    def take_notices(self, *, failed: bool = False, keep: bool = False) -> list[str]:
+        """A stand-in that was opened is named the first time, and after each failure.
+
+        With `keep`, what the rounds have said is left for the next caller too.
+        """
         if self._watcher.opened and self.copy:
             opened, self._watcher.opened = self._watcher.opened, set()
             marked = self.copy.base.marked
@@ -359,7 +391,7 @@ class Sync:
                 what = "hidden as a secret, so the command read a stand-in"
                 self._notices.append(notices.about_secrets(news, what))
                 self._announced.update(news)
-        said, self._notices = self._notices, []
+        said, self._notices = self._notices, self._notices[:] if keep else []
         return said + self.secrets.take_notices() + self._history.take_notices()
 
     async def watch(self) -> None:
@@ -397,12 +429,17 @@ class Sync:
             # At most half of a core, however much keeps changing.
             await trio.sleep(trio.current_time() - started)
 
+    def _wants_live_rounds(self) -> bool:
+        """Also while a change waits, as for an editor to close its file."""
+        return bool(self._steps or (self.copy and self.copy.unsent - self.copy.failed.keys()))
+
     async def _live_round(self) -> None:
-        if self._steps and self.copy and self._policy and not self._lock.locked():
+        if self._wants_live_rounds() and self.copy and self._policy and not self._lock.locked():
             if not self._doubt and self.copy.is_behind(self._policy.rules):
                 async with self._lock:
-                    if self._steps and not self._doubt:
+                    if self._wants_live_rounds() and not self._doubt:
                         await self._run(self._credited(), None, live=True)
+                        self._mark()
             if self._doubt:
                 await self.stop(self._doubt)
 

@@ -6,7 +6,7 @@ The copy is hostile input, so no symlink is followed, and a file is read only as
 import errno
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from realm.history import writer
 from realm.history.entries import FILE, FOLDER, LEFT_OUT, LINK, Seen
@@ -118,13 +118,7 @@ class Side:
             return all(os.read(fd, len(chunk)) == chunk for chunk in chunks)
 
     def is_in_use(self, path: str) -> bool:
-        with suppress(OSError):
-            fd = self.tree.open(path)
-            try:
-                return writer.is_open_for_writing(fd)
-            finally:
-                os.close(fd)
-        return False
+        return writer.is_in_use(self.tree, path)
 
     def fill(self, path: str, seen: Seen, *, growing: bool) -> Fill:
         def fill(target: int, offset: int) -> None:

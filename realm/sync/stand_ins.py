@@ -100,11 +100,10 @@ class StandIns:
         is_there = kind_of(pair.copy) == FILE
         data, tracked = self._secrets.stand_in(pair.path)
         pair.role, pair.note = SECRET, digest_of(data) + _TRACKED * tracked
-        is_same = (
-            pair.copy
-            and is_there
-            and pair.copy.size == len(data)
-            and current.copy.read(pair.path, pair.copy) == data
+        # To open it would pass for a command's reading it.
+        is_known = was_secret and not pair.copy_changed and pair.note == pair.row.note
+        is_same = bool(pair.copy and is_there and pair.copy.size == len(data)) and (
+            is_known or current.copy.contents_of(pair.path, pair.copy) == data
         )
         if not was_secret:
             self._new.append(pair.path)
@@ -113,8 +112,7 @@ class StandIns:
         elif (
             is_there
             and not is_same
-            and pair.note == pair.row.note
-            and pair.row.folder == secret.stamp()
+            and (pair.note, secret.stamp()) == (pair.row.note, pair.row.folder)
         ):
             self._edited += [pair.path] * pair.copy_changed
             is_same = True

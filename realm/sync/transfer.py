@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from realm.history import database, journal, writer
+from realm.history import database, journal, summary, writer
 from realm.history.database import transaction
 from realm.history.entries import (
     FILE,
@@ -19,7 +19,7 @@ from realm.history.entries import (
     kind_of,
 )
 from realm.history.journal import Journal
-from realm.history.objects import Reader
+from realm.history.objects import CHUNK, Reader
 from realm.history.store import Cause
 from realm.history.writer import Fill, Move, New, NotNow, Outcome
 from realm.kernel import errors
@@ -57,6 +57,8 @@ class Transfer:
         changes = self._save() if self._history else {}
         if current.outward:
             self._send(changes)
+        if self._history and (current.touched or current.adopted):
+            self._record_dependencies()
         units.hold_back(current)
         if current.first:
             self._fill_first()
@@ -124,6 +126,8 @@ class Transfer:
                 except NotNow as error:
                     current.trouble(path, error)
                     continue
+                if entry and entry.size > CHUNK and not pair.exact:
+                    new = new._replace(patch=journal.patch_for(self._objects, stored[path]))
             if (before := pair.folder if source is current.copy else pair.copy) or new:
                 moves[path] = Move(before, new, crossing.how)
         return moves
@@ -179,6 +183,14 @@ class Transfer:
                 current.step = step
             journal.end(self._store)
         recorder.interrupted = False
+
+    def _record_dependencies(self) -> None:
+        """A step that says so keeps `undo` from passing over the damage to an earlier one."""
+        current = self._round
+        summary.note_dependencies(self._store, current.touched | current.adopted)
+        if current.touched:
+            cause = replace(self._cause, dependencies=tuple(sorted(current.touched)))
+            current.step = self._store.record(cause, {})[0]
 
     def _fill_first(self) -> None:
         current = self._round

@@ -1,9 +1,7 @@
-"""Tells whether a tree has been left alone. It is a helper's program, and imports little."""
+"""Tells whether a tree has been left alone. A worker runs it, so it imports little."""
 
 import os
 from collections.abc import Callable, Sequence
-
-from realm.sync import helpers
 
 
 def is_untouched(roots: Sequence[str], since_ns: int, _: Callable[[int], object]) -> bool:
@@ -22,7 +20,3 @@ def is_untouched(roots: Sequence[str], since_ns: int, _: Callable[[int], object]
     except OSError:
         return False
     return True
-
-
-def main() -> None:
-    helpers.serve(is_untouched)

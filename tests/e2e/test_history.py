@@ -201,22 +201,12 @@ def test_an_edit_beside_a_detached_job_is_never_an_agents_to_undo(user, box):
     assert (user.project / "notes").read_text() == "mine"
 
 
-def test_undoing_a_move_names_the_secrets_and_dependencies_that_went_along(user):
-    for name in ("main.js", ".env", "node_modules/x", "__pycache__/x"):
+def test_undoing_a_move_with_edits_names_the_secrets_and_dependencies_that_went_along(user):
+    for name in ("main.js", "other.js", ".env", "node_modules/x", "__pycache__/x"):
         put(user.project / "web" / name, "text")
-    user.out("mv web app")
+    user.out("mv web app; echo new >app/main.js")
     done = user.realm("undo", "--yes", "--json")
     assert done.returncode == 1
     stranded = ["app/.env", "app/node_modules", "web/.env", "web/node_modules"]
     assert json.loads(done.stdout)["not_covered"] == stranded
-    assert os.listdir(user.project / "web") == ["main.js"]
-
-
-def test_removing_dependencies_is_a_step_so_that_undo_spares_the_one_before(user):
-    put(user.project / "node_modules/x", "text")
-    user.out("echo work >file")
-    assert b"undo cannot bring back node_modules" in user.sh("rm -r node_modules").stderr
-    assert user.realm("undo", "--yes").returncode == 1
-    assert (user.project / "file").exists()
-    assert user.realm("undo", "--yes").returncode == 0
-    assert not (user.project / "file").exists()
+    assert sorted(os.listdir(user.project / "web")) == ["main.js", "other.js"]

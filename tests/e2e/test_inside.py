@@ -17,6 +17,8 @@ from realm.cli.app import app
 def inside(user):
     """A user whose sandbox shows the Realm that is being tested."""
     folders = [sys.prefix, os.path.dirname(*realm.__path__)]
+    # This shows its Python too, by whatever symlinks the environment reaches that.
+    user.env["PATH"] += f":{os.path.dirname(PROGRAM)}"
     user.configure(f"[files]\nread_only = {folders!r}")
     return user
 

@@ -23,7 +23,7 @@ def test_history_grants_home_audit_log_and_installs_carry_over(user, repo, befor
     assert not list(user.state.glob("workspaces/*/workspace.json"))
     assert [one["path"] for one in user.json("workspaces")["workspaces"]] == [str(repo)]
 
-    assert user.json("log")["checkpoints"] == log
+    assert user.json("log")["checkpoints"] == [{**one, "git": []} for one in log]
     moved = repo.rename(user.home / "moved")
     assert user.out("cat ~/token moved/.env README", cwd=moved) == "login\nTOKEN=\nthree"
     assert user.json("status", cwd=moved)["allowed"] == ["api.example.com"]

@@ -33,10 +33,11 @@ def test_a_write_through_mmap_is_caught_on_close_and_saved_before_a_restore(proj
     first = project.checkpoint()
     with open(project.root / "db", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[:5] = b"again"
-        project.recorder.capture(Cause(), scan=True)
+        project.recorder.capture(Cause(), scan=[""])
         mapped[:5] = b"quiet"
-        saved = project.restore(first)["saved"]
-    project.restore(saved)
+        with pytest.raises(RealmError, match="db open for writing"):
+            project.restore(first)
+    project.restore(project.restore(first)["saved"])
     assert project.edit("cat db") == "quiet\n"
     with open(project.root / "db", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[:5] = b"third"
@@ -112,7 +113,7 @@ def test_the_pruner_goes_by_age_alone(project):
     assert [pruner.abandoned(".tmp", 0, now) for now in (600, 601)] == [False, True]
 
 
-def test_retention_keeps_labels_and_the_last_day_and_frees_the_rest(project):
+def test_retention_keeps_labels_and_the_latest_and_frees_the_rest(project):
     store, states = project.recorder.store, {}
     for label in (None, "kept", None, None, None, None):
         project.edit("head -c 1000000 /dev/urandom >data")
@@ -120,11 +121,11 @@ def test_retention_keeps_labels_and_the_last_day_and_frees_the_rest(project):
     store.db.execute("UPDATE checkpoints SET at = at - 3 * 86400 WHERE id < 5")
     assert retention.collect(store, project.settings, time.time(), always=False) == 0
     project.use(max_store_mb=1)
-    assert retention.collect(store, project.settings, time.time(), always=False) == 3
-    assert [one["id"] for one in store.checkpoints()] == [6, 5, 2]
-    # Only the third version is gone: a checkpoint that is kept can still be undone.
-    assert retention.used_bytes(store) < 5_500_000
-    for kept in (2, 5, 6):
+    assert retention.collect(store, project.settings, time.time(), always=False) == 4
+    assert [one["id"] for one in store.checkpoints()] == [6, 2]
+    # What a checkpoint that is kept has changed can still be shown.
+    assert retention.used_bytes(store) < 4_500_000
+    for kept in (2, 6):
         project.restore(kept)
         assert project.snapshot() == states[kept]
 

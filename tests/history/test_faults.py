@@ -154,7 +154,7 @@ def test_nothing_outside_is_read_or_written_while_a_folder_is_swapped_for_a_syml
                     project.restore(first)
                 except RealmError as error:
                     assert error.code == "UNDO_CONFLICT"
-                project.recorder.capture(Cause(), scan=True)
+                project.recorder.capture(Cause(), scan=[""])
         finally:
             swapper.kill()
     assert {p.name: p.read_text() for p in (tmp_path / "outside").iterdir()} == {"1": "outside\n"}
