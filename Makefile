@@ -22,7 +22,7 @@ lint: $(BIN)/pytest
 test-conda: .conda/bin/python
 	$(MAKE) test BIN=.conda/bin
 
-# The other Pythons, an ordinary user, and installs from a wheel and from git.
+# The built wheel on fakes, an ordinary user, and installs from a wheel and from git.
 test-all: system $(BIN)/tox
 	$(BIN)/tox run
 
@@ -47,7 +47,7 @@ system:
 .conda/bin/python:
 	@command -v micromamba >/dev/null || { echo "Install micromamba first." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.conda" --override-channels -c conda-forge \
-	    python=3.12 pip
+	    python=3.15 pip
 
 $(BIN)/realm: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

@@ -1,8 +1,7 @@
 """Where Realm keeps its settings and state. On the fast path, so paths are plain strings."""
 
-from __future__ import annotations
-
 import os
+lazy import pwd
 
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
@@ -38,8 +37,6 @@ class Folders:
 
 
 def account_home() -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:

@@ -12,25 +12,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import (
-    TYPE_CHECKING,
     Annotated,
     Any,
     ClassVar,
-    Generic,
     Literal,
     Protocol,
-    TypeVar,
     get_type_hints,
     runtime_checkable,
 )
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
+lazy import trio
 
 from realm.kernel.errors import Code as Code
 from realm.kernel.errors import RealmError as RealmError
-
-if TYPE_CHECKING:
-    import trio
 
 
 class Model(BaseModel):
@@ -318,7 +313,7 @@ class Runtime(Plugin):
         return Needs()
 
     @abstractmethod
-    async def start(self, sandbox: Sandbox, tasks: "trio.Nursery") -> None:
+    async def start(self, sandbox: Sandbox, tasks: trio.Nursery) -> None:
         """Return once ready. A task in `tasks` that raises counts as a crash."""
 
     @abstractmethod
@@ -355,7 +350,7 @@ class Bridge(Plugin):
         """Send all events to `listener`. Called before `connect`."""
 
     @abstractmethod
-    async def connect(self, deadline: float, tasks: "trio.Nursery") -> None:
+    async def connect(self, deadline: float, tasks: trio.Nursery) -> None:
         """Retry until the first handshake or `deadline`, then keep watch from `tasks`."""
 
     @abstractmethod
@@ -382,7 +377,7 @@ class Finding:
             raise ValueError(f"a finding that is a {self.status} needs a fix")
 
     @classmethod
-    def of(cls, error: RealmError) -> "Finding":
+    def of(cls, error: RealmError) -> Finding:
         return cls("fail", str(error), error.fix)
 
 
@@ -426,7 +421,6 @@ class Call(Protocol):
     async def spawn(self, command: Command) -> Process: ...
 
 
-P = TypeVar("P", bound=Model)
 #: How the gate treats an operation. None is for reads, which are not gated.
 Mutation = Literal["command", "write"]
 #: `required`: it is refused unless the audit log takes it. `attempted`: it goes ahead anyway, as
@@ -442,7 +436,7 @@ Readiness = Literal["nothing", "session", "workspace", "files"]
 
 
 @dataclass(frozen=True)
-class Operation(Generic[P]):
+class Operation[P: Model]:
     """Entry-point group `realm.operations`: one more row in the daemon's table."""
 
     params: type[P]
@@ -458,7 +452,7 @@ class Operation(Generic[P]):
     gated_if: Callable[[P], bool] | None = None
 
 
-def operation(
+def operation[P: Model](
     *,
     mutation: Mutation | None,
     description: str = "",

@@ -3,20 +3,17 @@
 Those are built against an old C library. On the fast path, so ctypes loads only if it is needed.
 """
 
-from __future__ import annotations
-
 import _signal
 import errno
 import os
 
 from realm.streams import write_all
+lazy from realm.guest.linux import call
 
 _MFD_CLOEXEC = 1
 
 
 def _call(name: str, *args: object) -> int:
-    from realm.guest.linux import call
-
     return call(name, *args)
 
 

@@ -9,9 +9,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+lazy import subprocess
 
 from realm.guest import linux
 from realm.syscalls import memory_file
+lazy from realm.guest.launch import python_argv
 
 _PR_SET_PDEATHSIG = 1
 _COUNT = struct.Struct("Q")
@@ -27,11 +29,6 @@ def started(
 
     Gives a function that waits for their results, and passes on their progress in bytes.
     """
-    # Not at the top, since each worker imports this file.
-    import subprocess
-
-    from realm.guest.launch import python_argv
-
     where = [path for path in sys.path if path], function.__module__, function.__name__
     with ExitStack() as stack:
         reading, writing = os.pipe()

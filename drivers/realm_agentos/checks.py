@@ -12,6 +12,6 @@ async def agentos(examination: Examination) -> Finding:
         return Finding("skip", "the agentos runtime is not in use")
     folder = runtime.installed()
     if not shutil.which("node", path=runtime.context.env["PATH"]):
-        fix = "install Node 20 or later, unless the sandbox's image has it"
+        fix = "install Node 26 or later, unless the sandbox's image has it"
         return Finding("warn", "node is not on PATH", fix)
     return Finding("pass", f"the package is in {folder}")

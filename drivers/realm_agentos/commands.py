@@ -47,7 +47,7 @@ def install(to: Path | None) -> None:
             raise RealmError(AGENTOS_INSTALL_FAILED, f"{folder} is not empty", "name a new folder")
         if not (npm := shutil.which("npm", path=context.env["PATH"])):
             raise RealmError(
-                AGENTOS_INSTALL_FAILED, "npm is not on PATH", "install Node 20 or later"
+                AGENTOS_INSTALL_FAILED, "npm is not on PATH", "install Node 26 or later"
             )
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         _download(npm, folder)

@@ -35,7 +35,7 @@ class Link:
         self._sending = trio.StrictFIFOLock()
 
     @classmethod
-    async def open(cls, home: Path) -> "Link":
+    async def open(cls, home: Path) -> Link:
         # A command could put a symlink to any of the host's sockets at this name.
         fd = os.open(home / SOCKET, os.O_PATH | os.O_NOFOLLOW)
         try:
@@ -53,7 +53,7 @@ class Link:
         while len(self._buffer) < size:
             try:
                 more = await self.stream.receive_some(1 << 18)
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
+            except trio.BrokenResourceError, trio.ClosedResourceError:
                 more = b""
             if not more:
                 raise lost("ended")

@@ -155,7 +155,7 @@ async def _run(
 
 def _failure(status: int, said: str) -> RealmError:
     if status == 127:
-        fix = "put Node 20 or later on PATH, or in the image"
+        fix = "put Node 26 or later on PATH, or in the image"
         return RealmError(AGENTOS_FAILED, "there is no node in the sandbox", fix)
     complaints = re.findall(r"^(?:realm: (?!ready)|\w*Error.*?: )(.*)", said, re.MULTILINE)
     detail = complaints[-1][:300] if complaints else f"exit status {status}"

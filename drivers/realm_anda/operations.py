@@ -61,7 +61,7 @@ def _plain(value: object) -> Any:
     """Anda's outputs are JSON values, though CBOR could carry more."""
     try:
         return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise mismatch("output is not a JSON value") from None
 
 
@@ -83,7 +83,7 @@ async def _call(call: Call, params: ToolCall) -> dict[str, Any]:
     _require_allowed(params.tool, bridge.settings.tools, "tools")
     try:
         json.dumps(params.args, allow_nan=False, ensure_ascii=False).encode()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         fix = "use only what JSON can hold"
         raise RealmError(errors.SCHEMA_INVALID, "args is not a JSON value", fix) from None
     token = _token(bridge)

@@ -3,7 +3,7 @@
 import json
 import ssl
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import cbor2
 import httpx
@@ -50,9 +50,6 @@ class Card(Shape):
     tools: list[Function]
 
 
-S = TypeVar("S", bound=Shape)
-
-
 def mismatch(why: str) -> RealmError:
     return RealmError(
         ANDA_VERSION_MISMATCH,
@@ -75,13 +72,13 @@ def _unfinished(why: str) -> RealmError:
     return RealmError(ANDA_CALL_FAILED, f"the call was sent, but did not finish: {why}", fix)
 
 
-def _shaped(shape: type[S], data: bytes) -> S:
+def _shaped[S: Shape](shape: type[S], data: bytes) -> S:
     try:
         return shape.model_validate(json.loads(data))
     except ValidationError as error:
         where = ".".join(map(str, error.errors(include_input=False)[0]["loc"]))
         raise mismatch(f"{where or 'its reply'} is missing or has the wrong form") from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise mismatch("its reply is not JSON") from None
 
 
@@ -117,7 +114,7 @@ class Server:
             raise (_unreachable if unsent else _unfinished)(type(error).__name__) from error
         raise (_unreachable if method == "GET" else _unfinished)(f"no answer in {seconds:g} s")
 
-    async def _discover(self, shape: type[S], path: str) -> S:
+    async def _discover[S: Shape](self, shape: type[S], path: str) -> S:
         """Anonymously: no credential goes to a server whose shape is not known yet."""
         status, body = await self._send("GET", f"/.well-known/{path}", HANDSHAKE_SECONDS)
         if status >= 500 or status in (408, 429):
@@ -150,7 +147,7 @@ class Server:
             if "Err" in reply:
                 raise failed(reply["Err"], token)
             return dict(cbor2.loads(reply["Ok"]))
-        except (cbor2.CBORError, ValueError, KeyError, TypeError):
+        except cbor2.CBORError, ValueError, KeyError, TypeError:
             raise mismatch(f"its reply to {method} has the wrong form") from None
 
 

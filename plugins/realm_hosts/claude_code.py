@@ -1,21 +1,18 @@
 """Holds Claude Code's own tools to Realm's policy. It only ever refuses or rewrites a call."""
 
-from __future__ import annotations
-
 import binascii
 import os
 import sys
 import zlib
+lazy import json
+lazy from typing import Any
 
 from realm.client.connection import Caller, Connection
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.text import printable
 from realm_hosts.hook import program, quoted
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+lazy from realm.cli import foreground
 
 SHELLS = ("Bash", "Monitor")
 READERS = ("Read", "Grep", "Glob")
@@ -33,8 +30,6 @@ def _caller(cwd: str) -> Caller:
 
 
 def on_event(data: bytes) -> int:
-    import json
-
     event = json.loads(data)
     kind = event["hook_event_name"]
     if kind == "PreToolUse":
@@ -163,8 +158,6 @@ def wrapper() -> str:
 
 
 def run(packed: str) -> int:
-    from realm.cli import foreground
-
     workspace, cwd, name, moves, command = os.fsdecode(
         zlib.decompress(binascii.a2b_base64(packed))
     ).split("\0")

@@ -3,15 +3,18 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import difflib
 
 import click
 
 from realm.cli import options
 from realm.kernel.errors import POLICY_DENIED, RealmError
-
-if TYPE_CHECKING:
-    from realm_hosts.installer import FileEdit
+lazy from realm_hosts import installer
+lazy from realm_hosts.claude_code import wrapper
+lazy from realm_hosts.hook import main
+lazy from realm_hosts.hosts import HOSTS, Setting
+lazy from realm_hosts.installer import FileEdit
+lazy from realm_hosts.receipts import FOLDER
 
 _host = click.argument(
     "host", type=click.Choice(["claude-code", "codex", "gemini", "opencode", "cursor", "omp"])
@@ -23,24 +26,18 @@ _WHY_WRAPPER = (
 )
 
 
-def _lines(change: "FileEdit", dry_run: bool) -> Iterator[str]:
+def _lines(change: FileEdit, dry_run: bool) -> Iterator[str]:
     if change.before == change.after:
         yield f"unchanged: {change.path}"
         return
     verb = "remove" if change.after is None else "change"
     yield f"would {verb} {change.path}" if dry_run else f"{verb}d {change.path}"
     if dry_run:
-        import difflib
-
         old, new = ((data or b"").decode().splitlines() for data in (change.before, change.after))
         yield from list(difflib.unified_diff(old, new, lineterm="", n=0))[2:]
 
 
 def _carry_out(host: str, *, remove: bool, dry_run: bool, allow_wrapper: bool = False) -> None:
-    from realm_hosts import installer
-    from realm_hosts.hosts import HOSTS, Setting
-    from realm_hosts.receipts import FOLDER
-
     caller = options.caller()
     setting = Setting(caller.workspace, caller.folders.home, caller.env, allow_wrapper)
     if not remove:
@@ -82,8 +79,6 @@ def _carry_out(host: str, *, remove: bool, dry_run: bool, allow_wrapper: bool = 
 def install(dry_run: bool, allow_wrapper: bool | None, host: str) -> None:
     """Put an agent under Realm, and say what that confines."""
     if host == "claude-code" and allow_wrapper is None:
-        from realm_hosts.claude_code import wrapper
-
         file = Path(options.caller().workspace, ".claude/settings.local.json")
         allow_wrapper = file.is_file() and f"Bash({wrapper()}".encode() in file.read_bytes()
         if not allow_wrapper and sys.stdin.isatty() and not (dry_run or options.wants_json()):
@@ -103,6 +98,4 @@ def uninstall(dry_run: bool, host: str) -> None:
 @click.argument("words", nargs=-1, required=True, metavar="claude-code [status]")
 def hook(words: tuple[str, ...]) -> None:
     """What Claude Code calls after `realm install`: an event comes on stdin."""
-    from realm_hosts.hook import main
-
     raise SystemExit(main(list(words)))

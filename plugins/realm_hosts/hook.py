@@ -3,20 +3,17 @@
 Claude Code goes ahead with a call unless its hook exits with 2, so every failure here exits with 2.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
 from realm.text import printable
+lazy from realm_hosts import claude_code
 
 BLOCK = 2
 
 
 def main(words: list[str]) -> int:
     try:
-        from realm_hosts import claude_code
-
         if words == ["claude-code"]:
             return claude_code.on_event(sys.stdin.buffer.read())
         if words == ["claude-code", "status"]:

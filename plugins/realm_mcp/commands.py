@@ -1,15 +1,14 @@
 """The `mcp` subcommand. The protocol's library is slow to load, so `--help` does without it."""
 
+lazy import trio
+
 from realm.cli import options
+lazy from realm_mcp.server import serve
 
 
 @options.command()
 def mcp() -> None:
     """Serve this workspace to an agent over MCP, on stdin and stdout."""
-    import trio
-
-    from realm_mcp.server import serve
-
     caller = options.caller()
     # They go into each tool's result instead.
     caller.on_notice, caller.on_progress = lambda _: None, lambda *_: None

@@ -46,7 +46,7 @@ class Exec(Model):
     background: bool = Field(False, description="Return a job's number at once, as for a server.")
 
     @model_validator(mode="after")
-    def _one_form(self) -> "Exec":
+    def _one_form(self) -> Exec:
         if (self.command is None) == (self.argv is None) or (self.background and self.stdin):
             raise ValueError("give either command or argv, and no stdin in the background")
         return self

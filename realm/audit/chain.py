@@ -44,7 +44,7 @@ class Head:
     boot: str = ""
 
     @classmethod
-    def read(cls, folder: Path) -> "Head | None":
+    def read(cls, folder: Path) -> Head | None:
         try:
             with (folder / HEAD).open("rb") as file:
                 match = _HEAD.fullmatch(file.read(1024).decode("latin-1"))

@@ -23,6 +23,7 @@ from realm.cli import (
 )
 from realm.cli.messages import complain
 from realm.kernel.errors import RealmError
+lazy from realm.client.extensions import COMMANDS
 
 _SECTIONS = {
     "Run": [run.run, run.shell],
@@ -42,15 +43,11 @@ _SECTIONS = {
 
 class _App(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        from realm.client.extensions import COMMANDS
-
         return list(dict.fromkeys([*self.commands, *COMMANDS.names()]))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands or cmd_name not in self.list_commands(ctx):
             return self.commands.get(cmd_name)
-        from realm.client.extensions import COMMANDS
-
         try:
             return COMMANDS.load(cmd_name)
         except RealmError as error:
@@ -65,8 +62,6 @@ class _App(click.Group):
                     formatter.write_dl(list(rows.items()))
 
     def _plugins_summaries(self, ctx: click.Context) -> dict[str, str]:
-        from realm.client.extensions import COMMANDS
-
         added = [point for point in COMMANDS.points() if point.name not in self.commands]
         found = {point.name: self.get_command(ctx, point.name) for point in added}
         rows = {name: one.get_short_help_str(100) for name, one in found.items() if one}

@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 
+lazy from realm.cli.foreground import run
+
 # By name, since a search of the entry points would take longer than the hook does.
 _HOOKS = "realm_hosts.hook"
 
@@ -17,8 +19,6 @@ def main() -> None:
             # Or the next descriptor that Realm opens would pass for this stream.
             os.open(os.devnull, os.O_RDWR)
     if sys.argv[1:3] == ["run", "--"] and len(sys.argv) > 3:
-        from realm.cli.foreground import run
-
         os._exit(run(None, sys.argv[3:]))
     if sys.argv[1:2] == ["hook"] and sys.argv[2:] and not any(w[:1] == "-" for w in sys.argv[2:]):
         os._exit(__import__(_HOOKS, fromlist=["main"]).main(sys.argv[2:]))

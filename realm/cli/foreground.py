@@ -1,8 +1,7 @@
 """`realm run` in the foreground, from its arguments to its exit status. On the fast path."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
 
 from realm.cli.messages import complain, listening, say
 from realm.client import attach
@@ -10,10 +9,6 @@ from realm.client.connection import Caller
 from realm.client.running import parameters
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 REFUSED = 125
 _SIGINT = 2

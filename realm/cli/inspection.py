@@ -3,18 +3,18 @@
 import json
 
 import click
+lazy import trio
+lazy from click.shell_completion import shell_complete
 
 from realm.cli import options
+lazy from realm.client import inventory
+lazy from realm.client.doctor import examine
 
 
 @options.command()
 @click.option("--fix", is_flag=True, help="Also repair what can be repaired without privileges.")
 def doctor(fix: bool) -> None:
     """Check that Realm can work here, and say how to fix what cannot."""
-    import trio
-
-    from realm.client.doctor import examine
-
     report = trio.run(examine, options.caller(anywhere=True), fix)
     rows = []
     for check in report["checks"]:
@@ -29,8 +29,6 @@ def doctor(fix: bool) -> None:
 @options.command()
 def config() -> None:
     """Show each setting, and where its value comes from."""
-    from realm.client import inventory
-
     found = inventory.config(options.caller(anywhere=True))
     rows = [
         (
@@ -62,8 +60,6 @@ def config() -> None:
 @options.command()
 def drivers() -> None:
     """List the sandbox drivers, runtimes and bridges that are installed."""
-    from realm.client import inventory
-
     found = inventory.drivers(options.caller(anywhere=True))
     rows = [
         (
@@ -88,7 +84,5 @@ def completion(shell: str) -> None:
       zsh, in ~/.zshrc:     eval "$(realm completion zsh)"
       fish:                 realm completion fish > ~/.config/fish/completions/realm.fish
     """
-    from click.shell_completion import shell_complete
-
     root = click.get_current_context().find_root().command
     shell_complete(root, {}, "realm", "_REALM_COMPLETE", f"{shell}_source")

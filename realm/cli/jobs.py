@@ -50,7 +50,7 @@ def _signal(_: click.Context, __: click.Parameter, name: str | None) -> int | No
             if name.isdigit()
             else signal.Signals[f"SIG{name.upper().removeprefix('SIG')}"]
         )
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise click.BadParameter("use a name such as HUP, or a number") from None
 
 

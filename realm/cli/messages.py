@@ -1,7 +1,5 @@
 """Realm's own words on stderr. On the fast path."""
 
-from __future__ import annotations
-
 import os
 
 from realm.client.connection import Caller

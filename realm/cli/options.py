@@ -7,7 +7,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,9 +17,8 @@ from realm.client.connection import Caller
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.text import printable
-
-if TYPE_CHECKING:
-    from realm.ports import Context
+lazy from realm.ports import Context
+lazy from realm.settings import selection
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
@@ -73,10 +72,8 @@ def from_here(paths: Iterable[str]) -> list[str]:
     return [os.path.join(caller().folder(), path) if path else "" for path in paths]
 
 
-def context() -> "Context":
+def context() -> Context:
     """What a plugin would be given. This loads much that the CLI otherwise does without."""
-    from realm.settings import selection
-
     found = caller(anywhere=True)
     return selection.context(found.folders, found.env)
 
@@ -128,4 +125,4 @@ def show(result: Mapping[str, Any], lines: Iterable[str]) -> None:
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]

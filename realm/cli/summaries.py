@@ -9,6 +9,7 @@ from pathlib import Path
 
 from realm.folders import Folders
 from realm.kernel.errors import RealmError
+lazy from realm.kernel import atomic
 
 
 def _file() -> Path:
@@ -31,8 +32,6 @@ def recall() -> dict[str, str] | None:
 
 def keep(summaries: dict[str, str], sources: list[str]) -> None:
     """Only where there is a state folder already. `sources` are the files that they come from."""
-    from realm.kernel import atomic
-
     kept = {"summaries": summaries, "sources": sources, "stamps": _stamps(sources)}
     with suppress(RealmError):
         atomic.write(_file(), json.dumps(kept).encode(), durable=False)

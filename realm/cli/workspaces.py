@@ -3,19 +3,16 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from realm.cli import changes, confirmation, options
-
-if TYPE_CHECKING:
-    from realm.protocol.results import KeptWorkspace
+lazy from realm.protocol.results import KeptWorkspace
 
 _PRESENCE = {"present": "", "gone": "(gone)", "unknown": "(cannot be reached)"}
 
 
-def _table(found: Sequence["KeptWorkspace"]) -> list[str]:
+def _table(found: Sequence[KeptWorkspace]) -> list[str]:
     rows = [
         (
             one["id"],

@@ -36,7 +36,7 @@ def contents(data: bytes | str) -> bytes:
             if isinstance(data, str)
             else bytes(memoryview(data))
         )
-    except (TypeError, UnicodeEncodeError):
+    except TypeError, UnicodeEncodeError:
         raise invalid("the contents are neither bytes nor valid text", "encode them") from None
     if len(raw) > MAX_FILE:
         reason = f"a write is limited to {MAX_FILE >> 20} MB"

@@ -1,12 +1,10 @@
 """The SDK for asyncio and trio. Each call is `Box`'s own, on a thread; cancelling one ends it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import anyio
 import anyio.to_thread
@@ -15,11 +13,8 @@ from realm.client.arguments import StrPath
 from realm.client.box import Box, embedded_caller
 from realm.client.connection import Caller
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _awaited(
+def _awaited[**P, T](
     method: Callable[Concatenate[Box, P], T],
 ) -> Callable[Concatenate[AsyncBox, P], Coroutine[Any, Any, T]]:
     async def call(self: AsyncBox, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -29,12 +24,10 @@ def _awaited(
     return functools.update_wrapper(call, method)
 
 
-def _iterated(
+def _iterated[**P, T](
     method: Callable[Concatenate[Box, P], Iterator[T]],
-) -> Callable[Concatenate[AsyncBox, P], AsyncGenerator[T, None]]:
-    async def iterate(
-        self: AsyncBox, /, *args: P.args, **kwargs: P.kwargs
-    ) -> AsyncGenerator[T, None]:
+) -> Callable[Concatenate[AsyncBox, P], AsyncGenerator[T]]:
+    async def iterate(self: AsyncBox, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T]:
         with self._lent() as box:
             items = ([item] for item in method(box, *args, **kwargs))
             while taken := await _on_thread(lambda: next(items, None)):
@@ -43,7 +36,7 @@ def _iterated(
     return functools.update_wrapper(iterate, method)
 
 
-async def _on_thread(work: Callable[[], T]) -> T:
+async def _on_thread[T](work: Callable[[], T]) -> T:
     # The default pool has 40 threads, and the 41st command would wait for one of the others.
     unlimited = anyio.CapacityLimiter(math.inf)
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=unlimited)

@@ -1,23 +1,17 @@
 """Runs a command as if it were this process: the same streams, terminal and signals."""
 
-from __future__ import annotations
-
 import _signal
 import os
 import stat
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from realm.client.connection import Caller, Connection
 from realm.client.running import Drain, Running
 from realm.client.stdio import FileCopy, Output, PoliteFeed, is_null
 from realm.kernel.errors import RealmError
 from realm.streams import Feed
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from realm.client.console import Console, GuardedFeed
+lazy from realm.client.console import Console, GuardedFeed
 
 _CTRL_C = b"\x03"
 _ENDING = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
@@ -95,8 +89,6 @@ class Attached:
             return
         sink = self._running.input("stdin")
         if (console := self._console) and console.fd == 0:
-            from realm.client.console import GuardedFeed
-
             self._feeds.append(GuardedFeed(loop, 0, sink, lambda: bool(console.line_modes())))
         elif stat.S_ISFIFO(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_size):
             self._feeds.append(PoliteFeed(loop, 0, sink))
@@ -112,8 +104,6 @@ class Attached:
                 self._running.output(Output(fd), "stdout" if fd == 1 else "stderr")
 
     def _open_console(self, params: dict[str, Any], ttys: list[int], interactive: bool) -> None:
-        from realm.client.console import Console
-
         console = self._console = Console(min(ttys))
         params["terminal"] = (*console.size(), console.line_modes())
         self._running.output(Drain(lambda data: console.show(ttys[0], data)), "screen")
@@ -125,8 +115,6 @@ class Attached:
             self._take_keyboard()
 
     def _take_keyboard(self) -> None:
-        from realm.client.console import GuardedFeed
-
         console, keys, self._keys = self._console, self._keys, None
         if console and keys is not None:
             console.wanted = True

@@ -1,13 +1,11 @@
 """The SDK: `connect` gives a `Box`, whose methods are named as the CLI's commands are."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from realm.client import arguments, dial
 from realm.client.arguments import StrPath
@@ -19,9 +17,13 @@ from realm.kernel import errors
 from realm.kernel.errors import RealmError as RealmError
 from realm.protocol.defaults import AUDIT_LIMIT, LOG_LIMIT, WHY_LIMIT
 from realm.streams import Feed
-
-if TYPE_CHECKING:
-    from realm.protocol import results
+lazy from realm.audit import chain, reader
+lazy from realm.protocol import results
+lazy from realm.sandbox import status
+lazy from realm.syscalls import memory_file
+lazy from realm.workspace import reserve
+lazy from realm.workspace.inventory import Inventory
+lazy from realm.workspace.state import state_folder
 
 MAX_OUTPUT = 64 << 20
 _NOT_TALKING = (errors.VERSION_MISMATCH, errors.DAEMON_UNREACHABLE, errors.DAEMON_DIED)
@@ -128,7 +130,7 @@ class Box:
         cwd: StrPath = "",
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
-    ) -> Generator[Output | Result, None, None]:
+    ) -> Generator[Output | Result]:
         """Each piece of output as it comes, and last the `Result`. Closing it ends the command."""
         pieces: list[Output] = []
         with self._running(
@@ -284,24 +286,15 @@ class Box:
 
     def audit(self, *, limit: int = AUDIT_LIMIT, follow: bool = False) -> Iterator[dict[str, Any]]:
         """The latest records, oldest first, and with `follow` each new one."""
-        from realm.audit import reader
-
         return reader.records(self._audit_folder(), limit, lambda: follow and not self._interrupted)
 
     def audit_verify(self) -> dict[str, Any]:
-        from realm.audit import chain
-
         return chain.verify(self._audit_folder())
 
     def why(self, *, limit: int = WHY_LIMIT) -> list[dict[str, Any]]:
-        from realm.audit import reader
-
         return reader.denials(self._audit_folder(), limit)
 
     def _audit_folder(self) -> Path:
-        from realm.audit import chain
-        from realm.workspace.state import state_folder
-
         return state_folder(self._caller.folders, self.workspace) / chain.FOLDER
 
     def checkpoint(self, label: str | None = None, *, remove: bool = False) -> results.Checkpoint:
@@ -334,8 +327,6 @@ class Box:
 
     def patch(self, id: int | str | None = None, paths: Sequence[StrPath] = ()) -> bytes:
         """The same changes in full, for `git apply`."""
-        from realm.syscalls import memory_file
-
         with open(memory_file("patch"), "rb") as file, self._connection() as connection:
             params = {"id": id, "paths": arguments.paths(paths)}
             connection.request("write_patch", params, [file.fileno()])
@@ -384,14 +375,10 @@ class Box:
 
     def _make_room(self) -> None:
         """On a full disk, the daemon could not so much as start."""
-        from realm.workspace import reserve
-
         reserve.release_if_full(self._caller.folders)
 
     def workspaces(self) -> list[results.KeptWorkspace]:
         """Every workspace that Realm keeps anything for, the last used first."""
-        from realm.workspace.inventory import Inventory
-
         inventory = Inventory(self._caller.folders, [self._caller.workspace])
         found = [kept.describe() for kept in inventory]
         return sorted(found, key=lambda one: one["last_used"], reverse=True)
@@ -435,8 +422,6 @@ class Box:
         """Describe the session. This starts neither it nor the daemon."""
         if found := self._call_if_running("status"):
             return found
-        from realm.sandbox import status
-
         return status.without_session(self.workspace, self._caller.folders)
 
     def down(self, *, all: bool = False) -> results.Stopped:

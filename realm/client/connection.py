@@ -1,9 +1,9 @@
 """A caller's connection to the daemon, for one workspace and one request at a time."""
 
-from __future__ import annotations
-
 import os
 import sys
+lazy from collections.abc import Callable, Mapping, Sequence
+lazy from typing import Any
 
 from realm import folders
 from realm.client import dial
@@ -11,13 +11,7 @@ from realm.folders import Folders
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.workspace import location
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from typing import Any
-
-    from realm.wire import Channel
+lazy from realm.wire import Channel
 
 _SHUT_RDWR = 2
 # `realm.policy.inside.ETC`, which takes too long to import. It outlasts a cleared environment.
@@ -161,7 +155,7 @@ class Connection:
         assert self._channel
         try:
             self._channel.fill()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise self._died() from None
         messages = []
         for kind, body in iter(self._channel.take, None):

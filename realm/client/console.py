@@ -1,17 +1,13 @@
 """The caller's terminal while a command runs: who may read it, and when it is raw."""
 
-from __future__ import annotations
-
 import os
 import termios
+lazy import tty
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from realm.client.stdio import deliver
 from realm.streams import Feed, Loop
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _LOCAL_MODES = 3
 _RETRY_SECONDS = 0.1
@@ -72,8 +68,6 @@ class Console:
     def take(self) -> bool:
         """Go raw, if that is wanted and this job is in the foreground."""
         if self.wanted and not self.raw and self.in_foreground():
-            import tty
-
             try:
                 self._saved = termios.tcgetattr(self.fd)
                 tty.setraw(self.fd, termios.TCSADRAIN)

@@ -1,7 +1,5 @@
 """Reaches the daemon of a state folder, starting or stopping it as needed."""
 
-from __future__ import annotations
-
 import _signal
 import _socket
 import os

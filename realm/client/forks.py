@@ -5,8 +5,6 @@ its command alive. In the child, each of these descriptors becomes a socket that
 on. Its number stays taken, so the objects that own it can close it as usual.
 """
 
-from __future__ import annotations
-
 import _socket
 import _thread
 import os

@@ -4,22 +4,16 @@ The client makes the pipes and lends their far ends to the sandbox. Output thus 
 through the daemon, and the caller's own descriptors never enter the sandbox.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable, Mapping, Sequence
+lazy from typing import Any
 
 from realm.client import forks
 from realm.client.connection import Connection, portable
 from realm.kernel.errors import RealmError
 from realm.streams import CHUNK, LARGE_PIPE, Loop, resize_pipe
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from typing import Any
-
-    from realm.protocol.messages import CommandEvent
+lazy from realm.protocol.messages import CommandEvent
 
 # How long the processes that a command leaves behind get to finish their output, as `tee` would.
 _STRAGGLER_SECONDS = 0.05

@@ -1,7 +1,5 @@
 """Joins a command's pipes to this process's own files and pipes."""
 
-from __future__ import annotations
-
 import os
 import select
 import stat
@@ -20,6 +18,7 @@ from realm.streams import (
     write_all,
 )
 from realm.syscalls import memory_file
+lazy from realm.guest.linux import call
 
 _PAGE = 4096
 # A command that has read this much is a reader, and gets the rest at full speed.
@@ -127,8 +126,6 @@ class PoliteFeed(Feed):
             return os.write(self.sink, os.pread(self.source, _PAGE, position))
         if not unread(self.source) and _at_end(self.source):
             return 0
-        from realm.guest.linux import call
-
         return call("tee", self.source, self.sink, _PAGE, _SPLICE_F_NONBLOCK)
 
     def _on_taken(self) -> None:

@@ -4,8 +4,6 @@ The client that started it reads one report from stdout: True for "connect now",
 daemon holds the lock, or the coded error that stopped the start.
 """
 
-from __future__ import annotations
-
 import _socket
 import fcntl
 import gc

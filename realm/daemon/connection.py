@@ -21,7 +21,7 @@ async def serve(daemon: Daemon, channel: AsyncChannel, hangups: Hangups) -> None
         with hangups.until_gone(channel.socket.fileno()):
             if await _greet(daemon, channel):
                 await _answer(daemon, channel, Client(**await channel.areceive()))
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         return
     except Exception:
         log.exception("dropped a connection")
@@ -58,7 +58,7 @@ async def _answer(daemon: Daemon, channel: AsyncChannel, client: Client) -> None
                     Call(daemon, channel, client, activity), name, params
                 )
                 await channel.asend(("ok", result))
-            except (EOFError, BrokenPipeError):
+            except EOFError, BrokenPipeError:
                 raise
             except Exception as failure:
                 error = to_realm_error(failure, f"carry out {name}", errors.INTERNAL_ERROR)

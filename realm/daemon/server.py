@@ -60,7 +60,7 @@ class Server:
             try:
                 await trio.lowlevel.wait_readable(self._listener)
                 sock, _ = self._listener.accept()
-            except (BlockingIOError, trio.ClosedResourceError):
+            except BlockingIOError, trio.ClosedResourceError:
                 continue
             except OSError as error:
                 log.warning("cannot accept a connection: %s", error)

@@ -47,7 +47,7 @@ class Shared:
 
 async def open_workspace(
     claim: Claim, activity: Activity, shared: Shared, parts: AsyncExitStack, tasks: trio.Nursery
-) -> "Workspace":
+) -> Workspace:
     """`parts` closes what this opens, in reverse."""
     folder, jobs = claim.state_folder, activity.jobs
     atomic.discard_drafts(folder, *(folder / name for name in ("etc", "history")))

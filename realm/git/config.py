@@ -10,7 +10,6 @@ Key = tuple[str, str | None, str]
 Values = dict[Key, list[str]]
 HOOKS_PATH = ("core", None, "hookspath")
 
-# Atomic groups, since `(…)*+` matches wrongly on Debian 12's Python, 3.11.2.
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t\r]*(?:[#;][^\n]*)?(?:\n|\Z))
     |[ \t\r]*\[(?!\])(?P<section>[A-Za-z0-9.-]*)

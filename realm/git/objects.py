@@ -9,6 +9,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+lazy from dulwich.object_format import SHA1, SHA256
+lazy from dulwich.object_store import DiskObjectStore, tree_lookup_path
+lazy from dulwich.pack import load_pack_index_file
+lazy from dulwich.walk import Walker
+
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 64 << 20
@@ -19,7 +24,7 @@ class Commit(NamedTuple):
     subject: str
 
 
-def _hasher(digits: int) -> "hashlib._Hash":
+def _hasher(digits: int) -> hashlib._Hash:
     return hashlib.sha256() if digits == 64 else hashlib.sha1(usedforsecurity=False)
 
 
@@ -58,16 +63,12 @@ class Objects:
     """Ids are hexadecimal, of `digits` digits."""
 
     def __init__(self, folder: str, digits: int) -> None:
-        # It takes 40 ms to import, and most commands need no object.
-        from dulwich.object_format import SHA1, SHA256
-        from dulwich.object_store import DiskObjectStore
-
         self._format = SHA256 if digits == 64 else SHA1
         self._store: Any = DiskObjectStore(
             folder, object_format=self._format, loose_object_size_limit=_MAX_BYTES
         )
 
-    def __enter__(self) -> "Objects":
+    def __enter__(self) -> Objects:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -86,8 +87,6 @@ class Objects:
 
     def file_at(self, commit: bytes, path: str) -> tuple[bytes, bool] | None:
         """The id of a regular file in a commit, and whether it is executable."""
-        from dulwich.object_store import tree_lookup_path
-
         with _reading():
             tree = self._store[commit].tree
             mode, name = tree_lookup_path(self._store.__getitem__, tree, os.fsencode(path))
@@ -96,8 +95,6 @@ class Objects:
 
     def commits(self, tip: bytes, others: Iterable[bytes], most: int) -> list[Commit] | None:
         """Those that lead to `tip` and to none of `others`, newest first. None if unreadable."""
-        from dulwich.walk import Walker
-
         with _reading():
             ends: Any = [tip], list(filter(self.has, others))
             walk = Walker(self._store, ends[0], ends[1], max_entries=most)
@@ -111,8 +108,6 @@ class Objects:
 
     def lacks_any(self, pack_index: bytes, coming: set[bytes]) -> bool:
         """Whether a pack has an object that is neither here nor `coming`."""
-        from dulwich.pack import load_pack_index_file
-
         with _reading():
             index = load_pack_index_file("", io.BytesIO(pack_index), self._format)
             return any(name not in coming and name not in self._store for name in index)

@@ -41,7 +41,7 @@ def find(workspace: str, folders: Folders) -> str | None:
             shared = os.path.dirname(os.path.dirname(own))
         else:
             points_back, shared = _work_tree_of(own) == workspace, own
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         return None
     holds_private = any(within(path, shared) for path in private_folders(folders))
     is_repository = os.path.isdir(f"{shared}/objects") and os.path.isfile(f"{shared}/HEAD")

@@ -4,22 +4,17 @@ It forks for each request, because only a single-threaded process may join a use
 none can leave one. It needs no privilege: the namespace's maker has every capability in it.
 """
 
-from __future__ import annotations
-
 import _signal
 import _socket
 import ctypes
 import fcntl
 import os
 import stat
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from realm.guest.linux import call
 from realm.wire import Channel
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 NS_GET_USERNS = 0xB701
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
@@ -178,7 +173,7 @@ def main() -> None:
     while True:
         try:
             control.receive()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return
         for fd in control.take_fds():
             if os.fork() == 0:

@@ -46,7 +46,7 @@ async def ask(name: str, argument: object, namespace: int | None) -> tuple[Any, 
                 await channel.asend((name, argument), [namespace])
                 problem, answer = await channel.areceive()
                 fds = channel.take_fds()
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 problem = "the helper ended"
     if problem:
         raise RealmError(

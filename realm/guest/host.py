@@ -35,7 +35,7 @@ class GuestSandbox(Sandbox):
         """Wait for the guest to start. False if it ended, or is not Realm's guest."""
         try:
             report = await self._control.read_exactly(protocol.REPORT_SIZE)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return False
         return report[0] == protocol.READY
 

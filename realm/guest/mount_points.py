@@ -60,7 +60,7 @@ class MountPoints:
         with ExitStack() as trees:
             try:
                 entries = [self._find(trees, self._relative(path)) for path in paths]
-            except (Declined, OSError):
+            except Declined, OSError:
                 return protocol.DECLINED
             if not any(entry.is_mount for entry in entries):
                 return protocol.DECLINED

@@ -37,7 +37,7 @@ def unpack(data: bytes | None) -> Entry | None:
     return Entry(kind, mode, size, data[_ENTRY.size :])
 
 
-def kind_of(entry: "Entry | Seen | None") -> bytes | None:
+def kind_of(entry: Entry | Seen | None) -> bytes | None:
     return entry.kind if entry else None
 
 
@@ -56,7 +56,7 @@ class Seen(NamedTuple):
     inode: int = 0
 
     @classmethod
-    def of(cls, found: os.stat_result) -> "Seen":
+    def of(cls, found: os.stat_result) -> Seen:
         mode = found.st_mode
         if not (kind := _KINDS.get(mode & _TYPE_BITS)):
             return cls(FOLDER, mode & 0o7777) if stat.S_ISDIR(mode) else cls(LEFT_OUT, SPECIAL)
@@ -65,10 +65,10 @@ class Seen(NamedTuple):
         return tuple.__new__(cls, (kind, mode & 0o7777, found.st_size, *times, found.st_ino))
 
     @classmethod
-    def unpack(cls, stamp: bytes) -> "Seen":
+    def unpack(cls, stamp: bytes) -> Seen:
         return tuple.__new__(cls, _SEEN.unpack(stamp))
 
-    def matches(self, now: "Seen") -> bool:
+    def matches(self, now: Seen) -> bool:
         """A ctime of 0 stands for any."""
         return self == now or (not self.ctime_ns and self == now._replace(ctime_ns=0))
 

@@ -1,10 +1,11 @@
-"""Compares and merges files by lines, with libgit2: the same code as git's own.
-
-It takes 50 ms to import, and most commands need none of it.
-"""
+"""Compares and merges files by lines, with libgit2: the same code as git's own."""
 
 from collections.abc import Callable
 from typing import Any
+
+lazy import pygit2
+lazy from pygit2 import Patch
+lazy from pygit2.enums import DiffOption, FileMode, ObjectType
 
 from realm import workers
 
@@ -39,9 +40,6 @@ def _call(function: Callable[..., Any], *texts: bytes) -> Any:
 
 
 def _patch(old: bytes, new: bytes, _: object) -> bytes:
-    from pygit2 import Patch
-    from pygit2.enums import DiffOption
-
     if is_text(old) and is_text(new):
         flag, start = DiffOption.FORCE_TEXT, b"@@ "
     else:
@@ -51,9 +49,6 @@ def _patch(old: bytes, new: bytes, _: object) -> bytes:
 
 
 def _merge(base: bytes, one: bytes, other: bytes, _: object) -> bytes | None:
-    import pygit2
-    from pygit2.enums import FileMode, ObjectType
-
     # pygit2 takes the result for UTF-8. By way of Latin-1, any bytes are.
     texts = [data.decode("latin-1").encode() for data in (base, one, other)]
     blobs = {pygit2.hash(text): text for text in texts}

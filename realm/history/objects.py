@@ -56,7 +56,7 @@ class Writer:
         self._out_of_room = False
         self._storing: deque[Future[None]] = deque()
 
-    def __enter__(self) -> "Writer":
+    def __enter__(self) -> Writer:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
@@ -135,7 +135,7 @@ class Reader:
                 if len(data) <= self._room:
                     self._kept[digest], self._room = data, self._room - len(data)
                 return data
-        except (zstandard.ZstdError, MemoryError, TypeError):
+        except zstandard.ZstdError, MemoryError, TypeError:
             pass
         # So that the next checkpoint which meets these contents stores them again.
         self._db.execute("DELETE FROM objects WHERE digest = ?", (digest,))

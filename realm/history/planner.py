@@ -167,7 +167,7 @@ class Planner:
                     children.append((child, seen := self._coverage.judge(child, Seen.of(found))))
                     if known.get(child) != seen.stamp():
                         size, count = size + seen.size, count + 1
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except PermissionError:
             if not path:

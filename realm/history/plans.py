@@ -49,7 +49,7 @@ def claim(folder: Path, token: str) -> tuple[CapturePlan, list[str]]:
     except FileNotFoundError:
         fix = "run `realm capture-plan` again"
         raise RealmError(codes.PLAN_ABSENT, "capture plan is absent; re-plan", fix) from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise codes.stale("the plan's file is damaged") from None
     finally:
         file.unlink(missing_ok=True)

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
 
 import trio
 
@@ -22,7 +21,6 @@ from realm.workspace.claims import Claim
 from realm.workspace.watcher import Watcher
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 #: Where version 0.1.0, whose commands wrote the folder itself, named the one that was running.
 FORMAT_1_RUNNING = "running"
@@ -32,7 +30,7 @@ _COLLECT_SECONDS = 600
 @asynccontextmanager
 async def open_history(
     watcher: Watcher, claim: Claim, is_hidden: IsHidden
-) -> AsyncIterator["History"]:
+) -> AsyncIterator[History]:
     """No capture can run without `is_hidden`, which keeps the secrets out of the store."""
     history = History(watcher, claim, is_hidden)
     try:
@@ -66,7 +64,7 @@ class History:
         self._kept = 0
         self._is_over_budget = False
 
-    async def use(
+    async def use[T](
         self,
         settings: HistorySettings,
         work: Callable[[Recorder], T],
@@ -112,7 +110,7 @@ class History:
             except Exception as failure:
                 raise to_realm_error(failure, "use the history", errors.INTERNAL_ERROR) from None
 
-    async def use_store(self, work: Callable[[CheckpointStore], T]) -> T:
+    async def use_store[T](self, work: Callable[[CheckpointStore], T]) -> T:
         """For work that touches no file of the workspace's, and so needs no policy."""
 
         def blocking() -> T:

@@ -94,7 +94,8 @@ class UndoPlanner:
             return True
         if self._appends(change) and self._appends(Change(after, now)):
             later = self._store.that_changed([path], step["id"])
-            if not step.get("job") and all(one.get("job") for one in later):
+            is_a_jobs = self._is_open_inside(path) or any(one.get("job") for one in later)
+            if is_a_jobs and not step.get("job"):
                 self._leave_growing(plan, path)
                 return True
         if not (merged := self._merged(before, after, now)):

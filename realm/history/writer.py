@@ -183,7 +183,7 @@ class Writer:
                         raise full
                     if path not in failed:
                         done[path] = step(path, moves[path])
-                except (FileExistsError, FileNotFoundError, NotADirectoryError):
+                except FileExistsError, FileNotFoundError, NotADirectoryError:
                     failed[path] = changed()
                 except OSError as error:
                     failed[path] = error
@@ -304,7 +304,7 @@ class Writer:
                 os.utime(place, ns=(new.mtime_ns, new.mtime_ns))
             return Seen.of(os.fstat(old.place))
 
-    def _staged(self, folder: int, name: str, new: New, old: "_Old | None") -> Seen:
+    def _staged(self, folder: int, name: str, new: New, old: _Old | None) -> Seen:
         fd, temporary = -1, self._temporary
         try:
             if new.kind == LINK:
@@ -390,7 +390,7 @@ class _Old:
             os.close(self.place)
             raise in_use()
 
-    def __enter__(self) -> "_Old":
+    def __enter__(self) -> _Old:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,7 +7,7 @@ import os
 import sys
 from functools import lru_cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from stevedore import NamedExtensionManager
 
@@ -17,8 +17,6 @@ from realm.kernel.errors import RealmError
 log = logging.getLogger(__name__)
 # Outside the daemon there is no log, and a traceback must not reach the terminal instead.
 log.addHandler(logging.NullHandler())
-
-T = TypeVar("T")
 
 
 def _path_stamps() -> tuple[tuple[str, int], ...]:
@@ -46,7 +44,7 @@ class _Loader(NamedExtensionManager[Any]):
         raise error
 
 
-class Group(Generic[T]):
+class Group[T]:
     """An entry-point group whose members are subclasses, or instances, of `port`."""
 
     def __init__(self, name: str, noun: str, port: type, *, instances: bool = False) -> None:

@@ -30,7 +30,7 @@ def parse(packet: bytes) -> Query | None:
                 return None
             labels.append(packet[at + 1 : (at := at + 1 + size)])
         kind = struct.unpack_from(">HH", packet, at + 1)
-    except (IndexError, struct.error):
+    except IndexError, struct.error:
         return None
     if flags & _IS_REPLY_OR_NOT_A_QUERY or questions != 1:
         return None

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 
@@ -22,8 +21,6 @@ from realm.sync import eviction
 from realm.workspace import state
 from realm.workspace.inventory import Inventory, size_on_disk
 
-T = TypeVar("T")
-
 
 class GcParams(Model):
     dry_run: bool = False
@@ -38,7 +35,7 @@ def _collect_history(
     return {"evicted": evicted, "freed_bytes": max(0, before - after), "history_bytes": after}
 
 
-def _with_store(folder: Path, work: Callable[[CheckpointStore], T]) -> T:
+def _with_store[T](folder: Path, work: Callable[[CheckpointStore], T]) -> T:
     with database.map_errors(folder), closing(database.connect(folder)) as db:
         return work(CheckpointStore(db))
 

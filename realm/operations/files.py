@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import trio
 from pydantic import Field
@@ -26,7 +26,6 @@ EDIT_MISMATCH = Code("EDIT_MISMATCH")
 MAX_ENTRIES = 10_000
 # Up to here, reading takes less time than handing over to a thread.
 _SMALL = 1 << 18
-T = TypeVar("T")
 IsHidden = Callable[[str], bool]
 Position = Annotated[int, Field(ge=0, lt=1 << 62)]
 
@@ -59,7 +58,7 @@ def _too_large(path: str, fix: str) -> RealmError:
     return RealmError(errors.LIMIT_EXCEEDED, f"{path} is over {MAX_FILE >> 20} MB", fix)
 
 
-async def _look(
+async def _look[T](
     call: Call, given: str, work: Callable[[Tree, str, IsHidden], T], *, quick: bool
 ) -> T:
     """Call `work` on a path as commands see it: with `quick` on the event loop, if it is small."""

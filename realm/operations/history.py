@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import trio
 from pydantic import Field
@@ -23,7 +23,6 @@ from realm.protocol.defaults import LOG_LIMIT, MAX_LOG_LIMIT
 from realm.text import abbreviate
 from realm.workspace.watcher import Hints, mapped_for_writing
 
-R = TypeVar("R", bound=results.Reply)
 _MAX_PLAN_PATHS = 100_000
 
 
@@ -55,7 +54,9 @@ class DiffParams(PatchParams):
     offset: Annotated[int, Field(ge=0)] | None = None
 
 
-async def use_history(call: Call, work: Callable[[Recorder], R], *, captures: bool = True) -> R:
+async def use_history[R: results.Reply](
+    call: Call, work: Callable[[Recorder], R], *, captures: bool = True
+) -> R:
     workspace, settings = call.workspace, call.policy.settings.history
     if not settings.enabled:
         fix = "remove enabled = false under [history]"

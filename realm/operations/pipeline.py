@@ -75,7 +75,7 @@ async def _audited(
         else:
             result = await operation.perform(call, params)
         outcome = {key: result[key] for key in _OUTCOMES if type(result.get(key)) in (int, str)}
-    except (EOFError, BrokenPipeError):
+    except EOFError, BrokenPipeError:
         raise
     except Exception as failure:
         refusal = to_realm_error(failure, f"carry out {name}", errors.INTERNAL_ERROR)

@@ -46,7 +46,7 @@ def unproven(properties: Mapping[str, Callable[[], object]]) -> list[str]:
     for name, holds in properties.items():
         try:
             proven = holds()
-        except (KeyError, TypeError, AttributeError):
+        except KeyError, TypeError, AttributeError:
             proven = False
         if not proven:
             failed.append(name)

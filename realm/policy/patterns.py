@@ -12,10 +12,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+lazy from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
 #: TOML cannot hold a byte that is not UTF-8. Python gives each a character within this range.
 ODD_BYTE = "[\ud7ff-\ue000]"
 _TO_QUOTE = re.compile(r"\[\\\\\]|\\|[\udc80-\udcff]| \Z")
-# Atomic groups, since `(…)*+` matches wrongly on Debian 12's Python, 3.11.2.
 _WITHOUT_END_SPACES = re.compile(r"(?>(?: *+(?:\\.?|[^ \\]))*)", re.DOTALL)
 # pathspec reads a class such as [:digit:], and an escape in brackets, differently from git.
 _NAME = re.compile(r"(?>(?:[^\[\\]|\\.|\[[!^]?+\]?+(?>(?:[^\]\\\[]|\\\\|\[(?!:))*)\])*)", re.DOTALL)
@@ -54,9 +55,6 @@ class _Pattern(NamedTuple):
 
 
 def _translate(name: str) -> str:
-    # It takes 30 ms to import, and most workspaces have no pattern.
-    from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
-
     if name in ("", ".", ".."):
         raise ValueError("matches nothing: write a path in the workspace, without // or ..")
     if not _NAME.fullmatch(name):

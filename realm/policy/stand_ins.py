@@ -3,6 +3,8 @@
 import io
 import re
 
+lazy from dotenv.parser import parse_stream
+
 from realm.policy.secrets import is_public
 
 _DOTENV = re.compile(r"\.env(rc)?([._-].*)?|.*\.env|\.dev\.vars(\..*)?", re.DOTALL)
@@ -53,8 +55,6 @@ def _is_harmless(key: str, value: str) -> bool:
 
 def _dotenv(text: str) -> tuple[list[str], bool]:
     """Comments go too: people keep old values in them."""
-    from dotenv.parser import parse_stream
-
     lines: list[str] = []
     whole = "#" not in text
     for key, value, original, broken in parse_stream(io.StringIO(text)):

@@ -3,6 +3,7 @@
 import os
 from contextlib import closing, suppress
 from pathlib import Path
+lazy import sqlite3
 
 from realm.folders import Folders
 from realm.protocol.results import SessionStatus
@@ -27,8 +28,6 @@ def previous(workspace: str, folders: Folders, own: Path) -> str | None:
 def _count_held(own: Path) -> int:
     if not (file := own / "history/history.db").exists():
         return 0
-    import sqlite3
-
     with (
         suppress(sqlite3.Error),
         closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as db,

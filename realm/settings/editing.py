@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+lazy import tomlkit
+
 from realm.folders import Folders, make_private
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
@@ -24,8 +26,6 @@ def amend(
 
     Gives the entries for which that changed something.
     """
-    import tomlkit
-
     own = loading.files(folders, workspace)[-1]
     data = loading.read_own(own)
     document, changed = tomlkit.parse((data or b"").decode("utf-8-sig")), []

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -25,7 +25,6 @@ from realm.workspace.location import is_work_tree
 from realm.workspace.stamps import FileStamps
 from realm.workspace.state import state_folder
 
-M = TypeVar("M", bound=Model)
 PROJECT_FILE = "realm.toml"
 _MAX_BYTES = 1 << 20
 # Each file adds to these lists. For any other key, the later file wins.
@@ -59,13 +58,13 @@ class Loaded:
     #: The settings in each file that applies, the last of which wins.
     tables: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
     #: The projects that the workspace lies in, the nearest first.
-    enclosing: tuple["Enclosing", ...] = ()
+    enclosing: tuple[Enclosing, ...] = ()
 
     def origin(self, *key: str) -> Path | None:
         matches = [path for found, path in self.origins.items() if found[: len(key)] == key]
         return matches[-1] if matches else None
 
-    def table(self, model: type[M], name: str) -> M:
+    def table[M: Model](self, model: type[M], name: str) -> M:
         """Check a plugin's `[drivers.NAME]` table against its model."""
         return _validate(model, self.settings.drivers.get(name, {}), self, "drivers", name)
 
@@ -196,7 +195,7 @@ def read(path: Path) -> bytes | None:
             if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_BYTES:
                 raise IsADirectoryError
             return file.read(_MAX_BYTES)
-    except (IsADirectoryError, FileNotFoundError):
+    except IsADirectoryError, FileNotFoundError:
         raise _unreadable(path, "it is not a regular file of at most 1 MB", "replace it") from None
     except OSError as error:
         raise _unreadable(path, str(error.strerror), "make it readable for you") from None
@@ -238,7 +237,7 @@ def leaves(table: Mapping[str, Any], *above: str) -> Iterator[tuple[tuple[str, .
             yield (*above, key), value
 
 
-def _validate(model: type[M], table: Mapping[str, Any], loaded: Loaded, *above: str) -> M:
+def _validate[M: Model](model: type[M], table: Mapping[str, Any], loaded: Loaded, *above: str) -> M:
     try:
         return model.model_validate(table)
     except ValidationError as error:

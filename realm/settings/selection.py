@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from realm.folders import Folders
 from realm.kernel import errors, plugins
@@ -17,8 +17,6 @@ from realm.settings.loading import Loaded
 from realm.settings.problems import suggest
 from realm.workspace.location import trace
 from realm.workspace.state import in_a_workspace
-
-P = TypeVar("P", bound=Plugin)
 
 GROUPS: dict[str, Group[Any]] = {
     "driver": plugins.SANDBOXES,
@@ -44,7 +42,7 @@ def context(
 
 
 @dataclass(frozen=True)
-class Choice(Generic[P]):
+class Choice[P: Plugin]:
     name: str
     plugin: type[P]
     settings: Model
@@ -66,7 +64,7 @@ class Selection:
 def select(loaded: Loaded) -> Selection:
     settings = loaded.settings
 
-    def choose(group: Group[type[P]], name: str) -> Choice[P]:
+    def choose[P: Plugin](group: Group[type[P]], name: str) -> Choice[P]:
         plugin = group.load(name)
         return Choice(name, plugin, loaded.table(plugin.Settings, name))
 

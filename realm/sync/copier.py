@@ -29,7 +29,7 @@ def copy_files(
         for path, stamp in files:
             try:
                 results.append(_copy_file(old, new, path, Seen.unpack(stamp), advance))
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 results.append(errno.ESTALE)
             except OSError as error:
                 results.append(error.errno or errno.EIO)

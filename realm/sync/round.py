@@ -271,7 +271,7 @@ class Round:
             try:
                 if pair.path in self.open:
                     handle(pair)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 self.wait(pair.path, patience=A_MOMENT)
             except OSError as error:
                 if error.errno in OUT_OF_RESOURCES:

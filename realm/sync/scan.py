@@ -43,7 +43,7 @@ class Scan:
         #: Realm's own temporary files.
         self.temporary: list[str] = []
 
-    def run(self, hints: Hints) -> "Scan":
+    def run(self, hints: Hints) -> Scan:
         self._written = hints.written
         if hints.everything:
             known = self._base.stamps_beneath(self._side.name, "")
@@ -98,7 +98,7 @@ class Scan:
             if seen.kind == FOLDER:
                 try:
                     seen = self._list(path, known, pending) or seen
-                except (FileNotFoundError, NotADirectoryError):
+                except FileNotFoundError, NotADirectoryError:
                     if not path:
                         raise
                     continue

@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import trio
 
@@ -32,7 +31,6 @@ from realm.workspace.tree import SHARED
 from realm.workspace.watcher import Hints, Watcher
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _GATHER_SECONDS = 0.015
 # A command that is over sooner is spared a live round.
@@ -286,7 +284,7 @@ class Sync:
             if not self.copy:
                 remove()
 
-    async def use_history(self, policy: ResolvedPolicy, work: Callable[[Recorder], T]) -> T:
+    async def use_history[T](self, policy: ResolvedPolicy, work: Callable[[Recorder], T]) -> T:
         """With no sync first."""
         self._policy = policy
         return await self._history.use(policy.settings.history, work)

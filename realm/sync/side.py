@@ -42,7 +42,7 @@ class Side:
     def names(self, path: str) -> list[str]:
         try:
             return os.listdir(self.tree.folder(path))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def _open(self, path: str) -> int:
@@ -78,7 +78,7 @@ class Side:
         try:
             data = os.read(fd, seen.size)
             is_as_seen = seen.matches(Seen.of(require_as_seen(fd, seen, growing)))
-        except (IsADirectoryError, BlockingIOError):
+        except IsADirectoryError, BlockingIOError:
             raise writer.changed() from None
         finally:
             os.close(fd)

@@ -10,6 +10,7 @@ from realm.policy import secrets
 from realm.sync.base import LANDMARK, SECRET
 from realm.sync.round import Round
 from realm.sync.stand_ins import is_tracked
+from realm.workspace.tree import Tree
 from realm.workspace.watcher import Listener
 
 _WATCHED = 200
@@ -40,9 +41,18 @@ class StandInWatch:
             self._text = text
         for path, row in list(rows.items())[:_WATCHED]:
             if self._watched.get(path) != row.copy:
-                with suppress(OSError), open(current.copy.tree.open(path), "rb") as file:
-                    self._listener.watch_opens(file.fileno(), path)
+                with suppress(OSError):
+                    self._watch(current.copy.tree, path)
                     self._watched[path] = row.copy
+
+    def _watch(self, tree: Tree, path: str) -> None:
+        """Without opening it, which an earlier watch would report."""
+        folder, name = tree.at(path)
+        place = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+        try:
+            self._listener.watch_opens(place, path)
+        finally:
+            os.close(place)
 
 
 def _pattern(path: str, tops: set[str]) -> str:

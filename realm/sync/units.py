@@ -72,7 +72,7 @@ def _locked(side: Side, locks: list[str]) -> Iterator[None]:
             try:
                 folder, name = side.tree.at(path)
                 fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 continue
             except FileExistsError:
                 raise NotNow(errno.ESTALE, f"git holds {path}") from None

@@ -20,7 +20,7 @@ def _inode_and_birth(path: str) -> tuple[int, int]:
     answer = ctypes.create_string_buffer(_STATX.size)
     try:
         linux.call("statx", AT_FDCWD, os.fsencode(path), 0, STATX_INO | STATX_BTIME, answer)
-    except (OSError, AttributeError):
+    except OSError, AttributeError:
         # The path is gone, or the C library is too old to ask.
         return 0, 0
     mask, inode, seconds, nanoseconds = _STATX.unpack(answer)

@@ -1,7 +1,5 @@
 """Which folder is the workspace, and which folders may never be one. On the fast path."""
 
-from __future__ import annotations
-
 import os
 
 from realm.folders import Folders, account_home, within

@@ -49,7 +49,7 @@ class Tree:
         self._names: list[str] = []
         self._fds = [self.enter(root, None)]
 
-    def __enter__(self) -> "Tree":
+    def __enter__(self) -> Tree:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -104,7 +104,7 @@ class Tree:
                 return os.lstat(self.grafts[path])
             folder, name = self.at(path)
             return os.lstat(name, dir_fd=folder)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def open(self, path: str) -> int:

@@ -43,7 +43,7 @@ class Hints:
     def __bool__(self) -> bool:
         return bool(self.everything or self.paths or self.written)
 
-    def add(self, other: "Hints") -> None:
+    def add(self, other: Hints) -> None:
         self.everything |= other.everything
         if len(self.paths) > _MAX_HINTS:
             self.everything = True
@@ -71,7 +71,7 @@ class WatchBudget:
     def __init__(self) -> None:
         self.watchers: list[Watcher] = []
 
-    def share_of(self, watcher: "Watcher") -> int:
+    def share_of(self, watcher: Watcher) -> int:
         """Half of what the other workspaces leave, so that some are always free."""
         limits = [1 << 62]
         # A user namespace may have a lower limit of its own.
@@ -100,7 +100,7 @@ class Watcher:
         #: Why every listener has to scan each time, if they have to.
         self.trouble: str | None = None
 
-    def __enter__(self) -> "Watcher":
+    def __enter__(self) -> Watcher:
         self._start()
         self._budget.watchers.append(self)
         return self
@@ -138,7 +138,7 @@ class Watcher:
                 for listener in self.listeners:
                     listener.hints.everything = True
 
-    def listen(self, side: Side = "folder") -> "Listener":
+    def listen(self, side: Side = "folder") -> Listener:
         with self.lock:
             self.listeners.append(listener := Listener(self, side))
             return listener

@@ -180,7 +180,7 @@ def warm():
         stack.callback(earlier.leave)
         users = stack.enter_context(newcomer()), earlier
         pythons = sys.executable, earlier.program[0]
-        clients = list(map(stack.enter_context, map(sdk_of, users, pythons)))
+        clients = list(map(stack.enter_context, map(sdk_of, users, pythons, strict=True)))
 
         def grow(tree):
             for user in users:

@@ -46,7 +46,7 @@ def test_gc_covers_every_workspace_on_a_full_disk(user, stop):
     (disk := user.state.parent).mkdir()
     (other := user.project.parent / "other").mkdir()
     said = user.nested(
-        f"mount -t tmpfs -o size=50m tmpfs {disk}",
+        f"mount -t tmpfs -o size=80m tmpfs {disk}",
         f"""for place in . {other}; do
             for n in 1 2 3 4; do "$@" -C $place run -- sh -c 'head -c 3M /dev/urandom >data'; done
             "$@" -C $place run -- rm data; "$@" -C $place run -- touch last

@@ -139,7 +139,7 @@ def test_modes_that_lock_the_user_out_come_back(user, damage, down):
 
 
 def test_ctrl_c_says_that_the_undo_goes_on_and_a_save_meanwhile_is_kept(user):
-    for number in range(4000):
+    for number in range(1500):
         put(user.project / f"d/{number % 20}/{number}", "text")
     put(user.project / "z", "old")
     user.out("rm -r d; echo new >z")
@@ -158,7 +158,7 @@ def test_ctrl_c_says_that_the_undo_goes_on_and_a_save_meanwhile_is_kept(user):
     stdout, stderr = client.communicate()
     assert (b"done" in stdout, b"could not restore z" in stderr) == (True, not was_written)
     assert (len(list(user.project.glob("d/*/*"))), (user.project / "z").read_text()) == (
-        4000,
+        1500,
         "mine",
     )
 

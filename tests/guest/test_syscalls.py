@@ -2,15 +2,18 @@ import _signal
 import ast
 import os
 import select
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from user import SYSTEM_PATH
 
 from realm import syscalls
 from realm.guest import linux
+from realm.guest.launch import PACKAGE
 
 ROOT = Path(__file__).parents[2]
 # What a Python lacks if it was built against glibc 2.17 and the kernel headers of that time.
@@ -61,3 +64,11 @@ def test_no_other_module_relies_on_what_some_pythons_lack():
         )
     }
     assert found == {"realm/syscalls.py"}
+
+
+def test_the_guest_loads_on_the_oldest_python_that_an_image_may_have():
+    if not (python := shutil.which("python3.11", path=SYSTEM_PATH)):
+        pytest.skip("there is no Python 3.11")
+    modules = "realm.guest.init, realm.guest.intercept, realm.guest.terminal"
+    code = f"import sys; sys.path.append({os.path.dirname(PACKAGE)!r}); import {modules}"
+    assert subprocess.run([python, "-I", "-S", "-B", "-c", code]).returncode == 0

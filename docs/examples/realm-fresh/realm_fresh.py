@@ -30,7 +30,7 @@ _OPTIONS = {"read": "--ro-bind-try", "write": "--bind", "link": "--symlink"}
 
 
 class FreshProcess(ChildProcess):
-    sandbox: "FreshSandbox"
+    sandbox: FreshSandbox
 
     async def end(self) -> None:
         await super().end()
