@@ -92,8 +92,11 @@ def _remove_label(store: CheckpointStore, label: str | None) -> results.Checkpoi
     return store.find(found[0]["id"])
 
 
-@operation(mutation=None, needs="files")
+@operation(mutation=None)
 async def checkpoint(call: Call, params: CheckpointParams) -> results.Checkpoint:
+    call.policy = await call.workspace.policy_for(call.client)
+    await call.workspace.sync.send_unsent(call.policy, call.progress)
+
     def work(recorder: Recorder) -> results.Checkpoint:
         if params.remove:
             return _remove_label(recorder.store, params.label)

@@ -278,6 +278,14 @@ class Sync:
         else:
             self._policy = policy
 
+    async def send_unsent(self, policy: ResolvedPolicy, progress: Progress | None = None) -> None:
+        """As `settle`, but if nothing can have to go out, the user's edits wait for a command."""
+        copy = self.copy
+        if copy and not (self._steps or self._doubt or copy.waiting or copy.in_copy.drain()):
+            self._policy = policy
+        else:
+            await self.settle(policy, progress)
+
     async def evict(self, remove: Callable[[], None]) -> None:
         """Only a copy that has not been opened: a session may be about to start in one."""
         async with self._lock:

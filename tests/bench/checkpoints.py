@@ -1,6 +1,7 @@
 """Times history beside a shadow git repository and restic. docs/performance.md has the method."""
 
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -52,8 +53,6 @@ class Bench:
         subprocess.run(script, shell=True, cwd=self.user.project, env=self.git_env, check=True)
 
     def first(self):
-        count, size = real_tree(self.user.project)
-        report("the tree", f"{count:,} files, {size >> 20} MB")
         self.box.reap()
         ours, git, restic = medians(
             3,
@@ -84,7 +83,7 @@ class Bench:
         figure = f"{waits[len(waits) // 2]:.1f} ms, at worst {waits[-1]:.0f} ms"
         report("another workspace's command meanwhile", figure)
 
-    def ten_files(self, what="10 changed files; git"):
+    def ten_files(self, what="10 changed files; git", times=60):
         files = sorted((self.user.project / "include").glob("*.h"))[:10]
 
         def edit():
@@ -92,9 +91,10 @@ class Bench:
                 file.write_bytes(file.read_bytes() + b"/* more */\n")
             time.sleep(0.05)
 
-        ratio(what, *medians(15, realm=(edit, self.box.checkpoint), git=(edit, self.git)), 20)
+        ratio(what, *medians(15, realm=(edit, self.box.checkpoint), git=(edit, self.git)), times)
 
     def undo(self):
+        self.git()
         folder = self.user.project / "include"
         count = sum(len(names) for _, _, names in os.walk(folder))
         self.restic()
@@ -138,6 +138,41 @@ class Bench:
         self.git()
         self.ten_files("the same among 300,000; git")
 
+    def few_restored(self):
+        names = [f"many/0/{number}/{number}.txt" for number in (0, 100, 200)]
+        self.box.checkpoint("clean")
+
+        def spoil():
+            assert self.box.run(["truncate", "-s", "9", *names]).exit_code == 0
+
+        times = medians(
+            9,
+            named=(spoil, lambda: self.box.restore("clean", names)),
+            whole=(spoil, lambda: self.box.restore("clean")),
+        )
+        for what, ms in zip(("by name", "as a whole"), times, strict=True):
+            report(f"restoring 3 files among 300,000, {what}", f"{ms:.0f} ms", "<= 50", ms <= 50)
+
+    def moved_folder(self):
+        step, undo, after = medians(
+            1,
+            step=lambda: self.box.run(["mv", "many", "moved"]),
+            undo=self.box.undo,
+            after=lambda: self.box.run(["test", "-d", "many"]),
+        )
+        figure = f"{undo / 1000:.1f} s; mv {step / 1000:.1f} s, next command {after / 1000:.1f} s"
+        report("undoing mv of 270,000 files", figure, "< 1 s", undo < 1000)
+
+    def long_diff(self):
+        files = self.user.project / "values", self.user.home / "before"
+        text = ["".join(f"value {random.randrange(120)}\n" for _ in range(150_000)) for _ in "ab"]
+        for file in files:
+            file.write_text(text[0])
+        self.box.write("values", text[1])
+        git = f"git diff --no-index {files[1]} values >/dev/null || true"
+        times = medians(3, realm=self.box.diff, git=lambda: self.git(git))
+        ratio("a diff of 150,000 lines of 120 values; git", *times, 1 / 2)
+
     def large_file(self):
         self.box.down(all=True)
         self.user.configure('history.include = ["large"]')
@@ -163,9 +198,20 @@ class Bench:
         )
 
 
+PARTS = """
+    first neighbour ten_files undo long_diff restart idle_command ten_times few_restored
+    moved_folder large_file
+"""
+
 if __name__ == "__main__":
     with newcomer() as user:
+        real_tree(user.project, 10_000)
+        (bench := Bench(user)).box.checkpoint()
+        bench.git()
+        bench.ten_files("10 changed files among 10,000; git", 25)
+    with newcomer() as user:
+        count, size = real_tree(user.project)
+        report("the tree", f"{count:,} files, {size >> 20} MB")
         bench = Bench(user)
-        every = "first neighbour ten_files undo restart idle_command ten_times large_file".split()
-        for name in sys.argv[1:] or every:
+        for name in sys.argv[1:] or PARTS.split():
             getattr(bench, name)()

@@ -7,8 +7,8 @@ from pathlib import Path
 FILES = 30_000
 
 
-def real_tree(target):
-    """Headers, libraries and documentation of this machine: about 30,000 files of at most 1 MB."""
+def real_tree(target, files=FILES):
+    """Headers, libraries and documentation of this machine: files of at most 1 MB."""
     count = size = 0
     for source in ("/usr/include", "/usr/lib/python3", "/usr/share", "/usr/lib"):
         for folder, folders, names in os.walk(source):
@@ -19,7 +19,7 @@ def real_tree(target):
                         parents=True, exist_ok=True
                     )
                     size += shutil.copyfile(file, copy).stat().st_size
-                    if (count := count + 1) == FILES:
+                    if (count := count + 1) == files:
                         return count, size
     return count, size
 
