@@ -231,6 +231,13 @@ class Mounting(Protocol):
         """Each is `read` or `write`. Its target exists: follow no symlink on the way there."""
 
 
+@runtime_checkable
+class Browsable(Protocol):
+    """A sandbox whose own files the host can reach, so that `read` and `write` work in its /tmp."""
+
+    def root_on_host(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Cover:
     """Realm sends none. A driver that names this type still loads."""

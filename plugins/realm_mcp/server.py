@@ -1,5 +1,6 @@
 """Serves the tools over stdio. Nothing here waits for the sandbox until a tool is called."""
 
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -7,6 +8,8 @@ from typing import Any
 
 import mcp.types as types
 import trio
+from mcp import MCPError
+from mcp.server import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
@@ -17,6 +20,8 @@ from realm.client.connection import Caller
 from realm.kernel.errors import SCHEMA_INVALID, from_os_error
 from realm_mcp.pipes import standard_streams
 from realm_mcp.tools import INSTRUCTIONS, TOOLS, Tool, of_operation
+
+_PROGRESS_SECONDS = 2
 
 
 class Tools:
@@ -41,18 +46,30 @@ class Tools:
         )
 
     async def call(
-        self, _context: object, params: types.CallToolRequestParams
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        if not (tool := TOOLS.get(params.name) or (await self._all()).get(params.name)):
+            raise MCPError(types.INVALID_PARAMS, f"there is no tool {params.name!r}")
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(_report_progress, context)
+            result = await self._perform(tool, params.arguments or {})
+            tasks.cancel_scope.cancel()
+        return result
+
+    async def _perform(self, tool: Tool, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
-            tool = TOOLS.get(params.name) or (await self._all()).get(params.name)
-            if not tool:
-                raise RealmError(
-                    SCHEMA_INVALID, f"there is no tool {params.name!r}", "list the tools"
-                )
-            return _result(await tool.perform(self._box, _arguments(tool, params.arguments or {})))
+            return _result(await tool.perform(self._box, _arguments(tool, arguments)))
         except (RealmError, OSError) as error:
             coded = from_os_error(error, "call the tool") if isinstance(error, OSError) else error
             return _result({"error": coded.as_dict()}, failed=True)
+
+
+async def _report_progress(context: ServerRequestContext[Any]) -> None:
+    """Hosts give up on a call that stays silent, some after a minute."""
+    for number in itertools.count(1):
+        await trio.sleep(_PROGRESS_SECONDS)
+        seconds = number * _PROGRESS_SECONDS
+        await context.session.report_progress(seconds, message=f"running for {seconds} s")
 
 
 def _arguments(tool: Tool, given: dict[str, Any]) -> Any:

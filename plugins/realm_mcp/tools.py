@@ -14,6 +14,7 @@ from realm.protocol.defaults import LOG_LIMIT
 #: Of each stream, and of a file or a patch. A model's context is small.
 MAX_TEXT = 30_000
 MAX_ENTRIES = 500
+_SEARCHED_BYTES = 4 << 20
 INSTRUCTIONS = (
     "These tools work on the user's project inside a sandbox. Prefer them to any shell or file "
     "tool that runs on the host. Secrets such as .env are hidden, and the network is closed "
@@ -21,7 +22,10 @@ INSTRUCTIONS = (
     "line, ask the user to run it, and do not look for a way round."
 )
 Answer = Mapping[str, Any]
-Path = Annotated[str, Field(description="Relative to the project's top, or absolute.")]
+Path = Annotated[
+    str,
+    Field(description="Relative to the project's top, or absolute. /tmp and ~ are the sandbox's."),
+]
 Hash = Annotated[
     str | None,
     Field(description="The hash from `read`. If the file has changed since, this fails."),
@@ -62,8 +66,10 @@ class JobOutput(Job):
 
 class Read(Model):
     path: Path
-    offset: int = Field(0, ge=0, description="In bytes; use next_offset to go on.")
-    length: int = Field(MAX_TEXT, ge=4, le=10 * MAX_TEXT)
+    line: int = Field(1, ge=1, description="The first line to give; use next_line to go on.")
+    lines: int | None = Field(None, ge=1, description="At most so many.")
+    offset: int = Field(0, ge=0, description="Bytes to skip, for a line too long for one call.")
+    length: int = Field(MAX_TEXT, ge=4, le=10 * MAX_TEXT, description="At most so many bytes.")
 
 
 class Write(Model):
@@ -140,21 +146,33 @@ async def _job_output(box: AsyncBox, given: JobOutput) -> Answer:
     return {"output": output, "offset": part["offset"], "dropped": part["dropped"], **known}
 
 
+async def _start_of_line(box: AsyncBox, given: Read) -> int:
+    at, to_skip = given.offset, given.line - 1
+    while to_skip and (part := await box.read(given.path, offset=at, length=_SEARCHED_BYTES)):
+        *skipped, rest = part.split(b"\n", to_skip)
+        to_skip -= len(skipped)
+        at += len(part) - len(rest) * (not to_skip)
+    return at
+
+
 async def _read(box: AsyncBox, given: Read) -> Answer:
-    found = await box.read(given.path, offset=given.offset, length=given.length)
+    start = await _start_of_line(box, given)
+    found = await box.read(given.path, offset=start, length=given.length)
     if 0 in found:
         reason = f"{given.path} is not text"
         raise RealmError(Code("FILE_UNUSABLE"), reason, "look at it with a command, such as od")
-    end, decoder = given.offset + len(found), codecs.getincrementaldecoder("utf-8")("replace")
-    result = {
-        "text": decoder.decode(found, end >= found.size),
-        "size": found.size,
-        "hash": found.hash,
-    }
-    # A character that the cut would split goes with the next part.
-    return (
-        result | {"next_offset": end - len(decoder.getstate()[0])} if end < found.size else result
-    )
+    *whole, rest = found.split(b"\n", given.lines or -1)
+    is_to_the_end = start + len(found) >= found.size and len(whole) != given.lines
+    data = found if is_to_the_end or not whole else found[: len(found) - len(rest)]
+    end, decoder = start + len(data), codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data, end >= found.size)
+    result: dict[str, object] = {"text": text, "size": found.size, "hash": found.hash}
+    if end < found.size and whole and not given.offset:
+        result["next_line"] = given.line + len(whole)
+    if end < found.size:
+        # A character that the cut would split goes with the next part.
+        result["next_offset"] = end - len(decoder.getstate()[0])
+    return result
 
 
 async def _list(box: AsyncBox, given: List) -> Answer:
@@ -219,7 +237,7 @@ TOOLS = {
         "destroys",
         "End a background job and all that it started.",
     ),
-    "read": Tool(Read, _read, "reads", "Read a text file of the project. Secrets are refused."),
+    "read": Tool(Read, _read, "reads", "Read lines of a text file. Secrets are refused."),
     "write": Tool(
         Write,
         lambda box, given: box.write(given.path, given.content, expect=given.expect),

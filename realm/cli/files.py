@@ -11,13 +11,18 @@ from realm.wire import MAX_FILE
 _PATH = click.Path(readable=False)
 
 
+def _named(path: str) -> str:
+    """A `~` that the shell has left is the sandbox's home."""
+    return path if f"{path}/".startswith("~/") else options.from_here([path])[0]
+
+
 @options.command()
 @click.option("--offset", type=click.IntRange(0), default=0, help="Start at this byte.")
 @click.option("--length", type=click.IntRange(0, MAX_FILE), help="Read at most so many bytes.")
 @click.argument("path", type=_PATH)
 def read(offset: int, length: int | None, path: str) -> None:
     """Print a file, as far as policy allows."""
-    found = options.box().read(options.from_here([path])[0], offset=offset, length=length)
+    found = options.box().read(_named(path), offset=offset, length=length)
     if options.wants_json():
         options.show({"text": found.text, "size": found.size, "hash": found.hash}, [])
     else:
@@ -30,7 +35,7 @@ def read(offset: int, length: int | None, path: str) -> None:
 def write(expect: str | None, path: str) -> None:
     """Replace a file with stdin, in one step that can be undone."""
     data = sys.stdin.buffer.read(MAX_FILE + 1)
-    options.show(options.box().write(options.from_here([path])[0], data, expect=expect), [])
+    options.show(options.box().write(_named(path), data, expect=expect), [])
 
 
 @options.command()
@@ -38,7 +43,7 @@ def write(expect: str | None, path: str) -> None:
 @click.argument("path", type=_PATH, default=".")
 def ls(offset: int, path: str) -> None:
     """List a folder, and mark what is hidden."""
-    found = options.box().ls(options.from_here([path])[0], offset=offset)
+    found = options.box().ls(_named(path), offset=offset)
     marks = {"folder": "/", "symlink": "@"}
     lines = [
         one["name"] + marks.get(one["kind"], "") + "  (hidden)" * one["hidden"]

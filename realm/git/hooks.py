@@ -49,7 +49,7 @@ class Hooks:
     work_trees: list[str] = field(default_factory=list)
 
     def follow(self, configs: Iterable[str]) -> list[str]:
-        """Each `core.hooksPath` in these files and in all that they include."""
+        """Each `core.hooksPath`, and each path in a hook's command, in these and their includes."""
         pending, seen, found = list(configs), set(), []
         while pending:
             folder, name = os.path.split(path := pending.pop())
@@ -60,6 +60,9 @@ class Hooks:
             for key, values in (git_config.parse(read_config(path, self.stamps)) or {}).items():
                 if key == git_config.HOOKS_PATH:
                     found += self._expanded(values)
+                elif (key[0], key[2]) == ("hook", "command"):
+                    words = (word.strip("'\"") for value in values for word in value.split())
+                    found += self._expanded([word for word in words if "/" in word.strip("/")])
                 elif key == ("core", None, "worktree"):
                     self.work_trees += values
                 elif git_config.is_include(key):

@@ -105,10 +105,13 @@ class LocalSandbox(GuestSandbox):
             tasks.cancel_scope.cancel()
         return fate
 
+    def root_on_host(self) -> str:
+        return f"/proc/{self._pid}/root"
+
     async def _serve_requests(self) -> None:
         await self._intercepting.wait()
         assert self._requests
-        root, spec = f"/proc/{self._pid}/root", self.spec
+        root, spec = self.root_on_host(), self.spec
         async with self._serving:
             await MountPoints(root, str(spec.workspace), str(spec.copy)).serve(self._requests)
             # So that the guest waits for no more answers.

@@ -16,6 +16,7 @@ from realm.kernel import errors
 from realm.kernel.errors import Code, RealmError
 from realm.kernel.failures import to_realm_error
 from realm.kernel.states import State
+from realm.operations import places
 from realm.operations.call import Call, close_all
 from realm.operations.parameters import CString, Size, require_c_string
 from realm.policy import hosts
@@ -69,26 +70,32 @@ class RunParams(DetachParams):
     tag: str = ""
 
 
+def _folder(call: Call, given: str) -> str:
+    """The absolute path of the folder that a command is to start in."""
+    workspace = call.workspace.path
+    if not given or given == workspace:
+        return workspace
+    cwd = os.path.realpath(os.path.join(workspace, given))
+    own = places.sandboxes_own(given, workspace)
+    if own and (given[0] == "~" or not within(cwd, workspace)):
+        # Only the sandbox can tell whether it is there.
+        return os.path.normpath(own)
+    if not within(cwd, workspace):
+        reason = f"the folder {given} is outside the workspace {workspace}"
+        fix = "choose one in the workspace, or in the sandbox's own /tmp or home"
+        raise RealmError(errors.PATH_ESCAPE, reason, fix)
+    copy = call.workspace.sync.copy
+    in_copy = copy and os.path.isdir(f"{copy.place.files}{cwd[len(workspace) :]}")
+    if not (in_copy or os.path.isdir(cwd)):
+        reason, fix = f"there is no folder {cwd}", "make it, or choose another"
+        raise RealmError(errors.SCHEMA_INVALID, reason, fix)
+    return cwd
+
+
 def _command(
     call: Call, params: DetachParams, fds: dict[str, int], terminal: Terminal | None = None
 ) -> Command:
-    workspace = cwd = call.workspace.path
-    if params.cwd and params.cwd != workspace:
-        cwd = os.path.realpath(os.path.join(workspace, params.cwd))
-        if not within(cwd, workspace):
-            raise RealmError(
-                errors.PATH_ESCAPE,
-                f"the folder {params.cwd} is outside the workspace {workspace}",
-                "choose a folder in the workspace",
-            )
-        copy = call.workspace.sync.copy
-        if not (
-            os.path.isdir(cwd)
-            or (copy and os.path.isdir(f"{copy.place.files}{cwd[len(workspace) :]}"))
-        ):
-            raise RealmError(
-                errors.SCHEMA_INVALID, f"there is no folder {cwd}", "make it, or choose another"
-            )
+    cwd = _folder(call, params.cwd)
     env = {**call.policy.spec.env, **call.passed_in(), "PWD": cwd, **(params.env or {})}
     stdio = fds.get("stdin"), fds.get("stdout"), fds.get("stderr")
     argv = params.argv

@@ -13,14 +13,15 @@ from realm.git.keys import without_credentials
 from realm.kernel import errors
 from realm.kernel.atomic import digest
 from realm.kernel.errors import Code, RealmError
+from realm.operations import places
 from realm.operations.call import Call
 from realm.operations.parameters import PathParams
+from realm.operations.places import Place
 from realm.ports import operation
 from realm.protocol import results
 from realm.sync import access, notices
 from realm.wire import MAX_FILE
 from realm.workspace import files
-from realm.workspace.tree import Tree
 
 EDIT_MISMATCH = Code("EDIT_MISMATCH")
 MAX_ENTRIES = 10_000
@@ -59,57 +60,55 @@ def _too_large(path: str, fix: str) -> RealmError:
 
 
 async def _look[T](
-    call: Call, given: str, work: Callable[[Tree, str, IsHidden], T], *, quick: bool
+    call: Call, given: str, work: Callable[[Place, IsHidden], T], *, quick: bool
 ) -> T:
     """Call `work` on a path as commands see it: with `quick` on the event loop, if it is small."""
     copy = call.workspace.sync.copy or await call.copy()
-    with (
-        files.map_errors(given),
-        access.as_commands_see_it(copy, call.workspace.path, given) as (tree, path),
-    ):
-        found = tree.lstat(path) if quick and path else None
-        run = partial(work, tree, path, partial(access.is_hidden, copy))
+    with places.reach(call, copy, given) as place:
+        found = place.tree.lstat(place.path) if quick and place.path else None
+        run = partial(work, place, lambda path: not place.top and access.is_hidden(copy, path))
         return run() if found and found.st_size <= _SMALL else await trio.to_thread.run_sync(run)
 
 
 @operation(mutation=None, needs="files")
 async def read(call: Call, params: ReadParams) -> results.FileData:
-    def take(tree: Tree, path: str, is_hidden: IsHidden) -> results.FileData:
-        with files.opened(tree, path) as (fd, found):
-            if is_hidden(path):
-                raise notices.hidden(path)
-            start, size, is_config = params.offset, found.st_size, access.is_git_config(path)
+    def take(place: Place, is_hidden: IsHidden) -> results.FileData:
+        name = place.name
+        if is_hidden(place.path):
+            raise notices.hidden(name)
+        files.require_access(place.tree, place.path, os.R_OK)
+        with files.opened(place.tree, place.path) as (fd, found):
+            start, size, is_config = params.offset, found.st_size, access.is_git_config(name)
             if params.length is None and size - start > MAX_FILE:
-                raise _too_large(path, "read it in parts, with an offset and a length")
+                raise _too_large(name, "read it in parts, with an offset and a length")
             end = start + (MAX_FILE if params.length is None else params.length)
             if size > MAX_FILE and not is_config:
-                return {
-                    "path": path,
-                    "data": os.pread(fd, end - start, start),
-                    "size": size,
-                    "hash": None,
-                }
+                part = os.pread(fd, end - start, start)
+                return {"path": name, "data": part, "size": size, "hash": None}
             whole = os.pread(fd, min(size, MAX_FILE), 0)
         whole = without_credentials(whole) if is_config else whole
-        return {"path": path, "data": whole[start:end], "size": len(whole), "hash": digest(whole)}
+        return {"path": name, "data": whole[start:end], "size": len(whole), "hash": digest(whole)}
 
     return await _look(call, params.path, take, quick=True)
 
 
 @operation(mutation=None, needs="files")
 async def ls(call: Call, params: LsParams) -> results.Listing:
-    def listing(tree: Tree, path: str, is_hidden: IsHidden) -> results.Listing:
+    def listing(place: Place, is_hidden: IsHidden) -> results.Listing:
+        tree, path, _ = place
         try:
             paths = [os.path.join(path, name) for name in sorted(os.listdir(tree.folder(path)))]
+            wanted = os.R_OK
         except NotADirectoryError:
-            paths = [path]
+            paths, wanted = [path], os.F_OK
+        files.require_access(tree, path, wanted)
         page, entries = paths[params.offset :][:MAX_ENTRIES], []
         for one in page:
             with suppress(PermissionError):
                 if found := tree.lstat(one):
                     entries.append(_entry(one, found, is_hidden))
         more = max(0, len(paths) - params.offset - len(page))
-        return {"path": path, "entries": entries, "more": more}
+        return {"path": place.name, "entries": entries, "more": more}
 
     return await _look(call, params.path, listing, quick=False)
 
@@ -130,44 +129,46 @@ async def _change(
     call: Call, verb: str, params: ChangeParams, make: Callable[[Callable[[], bytes]], bytes]
 ) -> results.FileWritten:
     """`make` gives the new contents. It gets a function that reads the old."""
-    workspace, root, umask = call.workspace, call.workspace.path, call.client.umask
-    copy = await call.copy()
-    with (
-        files.map_errors(params.path),
-        access.as_commands_see_it(copy, root, params.path) as (_, path),
-    ):
-        access.require_writable(copy, path)
+    umask, copy = call.client.umask, await call.copy()
+    with places.reach(call, copy, params.path) as place:
+        name, is_own = place.name, bool(place.top)
+        if not is_own:
+            access.require_writable(copy, name)
 
     def write() -> bytes:
-        with (
-            files.map_errors(params.path),
-            access.as_commands_see_it(copy, root, path) as (tree, _),
-        ):
-            old = tree.lstat(path) if path else os.stat(root)
+        with places.reach(call, copy, name) as now:
+            tree, path, _ = now
+            if now.name != name:
+                reason = f"{name} was moved while it was being written"
+                raise RealmError(errors.LOCK_CONFLICT, reason, "try again")
+            old = tree.lstat(path) if path else os.fstat(tree.folder(""))
             if old:
-                files.require_file(path, old)
-            access.require_writable(copy, path)
+                files.require_file(name, old)
+            if not is_own:
+                access.require_writable(copy, name)
+            files.require_access(tree, path, os.W_OK)
 
             def contents() -> bytes:
+                files.require_access(tree, path, os.R_OK)
                 with files.opened(tree, path) as (fd, found):
                     if found.st_size > MAX_FILE:
-                        raise _too_large(path, "change it with a command")
+                        raise _too_large(name, "change it with a command")
                     return os.pread(fd, found.st_size, 0)
 
             if params.expect is not None and params.expect != (digest(contents()) if old else ""):
-                reason = f"{path} is not as the writer last saw it, so nothing was written"
+                reason = f"{name} is not as the writer last saw it, so nothing was written"
                 raise RealmError(errors.LOCK_CONFLICT, reason, "read it again, and try again")
             data = make(contents)
             if not old:
                 files.make_parents(tree, path, umask)
             # What goes out from the copy is synced to disk on its way.
-            files.replace(tree, path, data, old, umask, durable=bool(copy.mounts.holder_of(path)))
+            files.replace(tree, path, data, old, umask, durable=bool(copy.mounts.holder_of(name)))
             return data
 
-    async with workspace.file_lock(path), call.step([verb, path]) as step:
+    async with call.workspace.file_lock(name), call.step([verb, name]) as step:
         step.durable = True
         data = await trio.to_thread.run_sync(write)
-    return {"path": path, "size": len(data), "hash": digest(data), "notices": []}
+    return {"path": name, "size": len(data), "hash": digest(data), "notices": []}
 
 
 @operation(mutation="write", step="own", needs="files")

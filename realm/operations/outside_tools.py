@@ -11,6 +11,7 @@ from realm.history.recorder import Recorder
 from realm.history.store import Cause
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.operations import places
 from realm.operations.call import Call
 from realm.operations.parameters import PathParams
 from realm.policy import secrets
@@ -47,6 +48,9 @@ def _inside(call: Call, tree: Tree, given: str, *, write: bool) -> str | None:
         if not allowed or any(
             within(real, root) or within(root, real) for root in call.policy.rules.roots
         ):
+            if places.sandboxes_own(given, call.workspace.path):
+                reason = f"{given} is the host's, and commands have a /tmp and a home of their own"
+                raise RealmError(errors.PATH_ESCAPE, reason, "use a command, such as cat") from None
             raise
         return None
 

@@ -17,6 +17,7 @@ from realm.workspace.tree import DEPTH_LIMIT, Tree, ancestors, is_too_deep
 FILE_NOT_FOUND = Code("FILE_NOT_FOUND")
 FILE_UNUSABLE = Code("FILE_UNUSABLE")
 _MAX_LINKS = 40
+_WHERE = "name a path in the workspace, or in the sandbox's own /tmp or home"
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
 
@@ -50,8 +51,8 @@ def resolve(tree: Tree, root: str, given: str) -> str:
             path = path[len(root) :]
         return [name for name in path.split("/") if name not in ("", ".")]
 
-    reason = f"{given} leads out of the workspace {root}"
-    escape = RealmError(errors.PATH_ESCAPE, reason, "name a path in the workspace")
+    reason = f"{given} leads out of {root}"
+    escape = RealmError(errors.PATH_ESCAPE, reason, _WHERE)
     if len(given) > PATH_MAX:
         raise _too_deep(given)
     done: list[str] = []
@@ -86,6 +87,31 @@ def require_file(path: str, found: os.stat_result) -> None:
     if not stat.S_ISREG(found.st_mode):
         reason = f"{path or 'the workspace'} is a {kind_of(found)}, not a file"
         raise RealmError(FILE_UNUSABLE, reason, "name a regular file")
+
+
+def require_access(tree: Tree, path: str, wanted: int) -> None:
+    """Refuse what the modes would refuse a command, which has none of root's special rights.
+
+    `wanted` is as for `os.access`. For a path that is not there yet, its folder's mode counts.
+    """
+    found = os.fstat(tree.folder(""))
+    for step in (*reversed(ancestors(path)), path) if path else ():
+        _require_bits(found, os.X_OK * stat.S_ISDIR(found.st_mode))
+        if not (inner := tree.lstat(step)):
+            wanted &= os.W_OK
+            break
+        found = inner
+    _require_bits(found, wanted)
+
+
+def _require_bits(found: os.stat_result, wanted: int) -> None:
+    if found.st_uid == os.geteuid():
+        bits = found.st_mode >> 6
+    else:
+        is_member = found.st_gid in (os.getegid(), *os.getgroups())
+        bits = found.st_mode >> 3 * is_member
+    if wanted & ~bits:
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
 
 @contextmanager

@@ -43,10 +43,11 @@ def test_reads_can_be_ranged_are_capped_and_start_no_session(user, box):
 def test_no_path_leads_out(user, box):
     outside = put(user.home / "outside", "private")
     user.outside(f"ln -s {outside} absolute; ln -s ../.. up; mkdir d; ln -s ../d/f d/in; touch d/f")
-    for path in ("../../outside", str(outside), "absolute", "up/outside", "d/../../x"):
+    for path in ("../../outside", "/etc/passwd", "absolute", "up/outside", "d/../../x"):
         assert {code_of(box.read, path), code_of(box.write, path, "x"), code_of(box.ls, path)} == {
             "PATH_ESCAPE"
         }
+    assert code_of(box.read, outside) in ("PATH_ESCAPE", "FILE_NOT_FOUND")
     box.write("d/in", "through a link")
     assert (user.project / "d/f").read_text() == "through a link"
 
@@ -135,3 +136,43 @@ def test_a_write_passes_the_gate(user):
         assert code_of(box.write, "f", "x") == "REALM_UNBOUND"
         user.configure('mode = "advisory"')
         assert "unbound" in box.write("f", "x")["warning"]
+
+
+@pytest.mark.parametrize("top", ["/tmp", "/var/tmp", "~"])
+def test_file_operations_reach_the_sandboxes_own_folders(user, box, top):
+    name = f"{top}/{user.folder.name}-report"
+    box.run(f"mkdir {name}; echo made >{name}/a")
+    assert (box.read(f"{name}/a"), user.realm("ls", name).stdout) == (b"made\n", b"a\n")
+    box.write(f"{name}/new/b", "one")
+    box.edit(f"{name}/new/b", "one", "two")
+    assert box.run(["cat", "b"], cwd=f"{name}/new").text == "two"
+    assert not os.path.exists(name.replace("~", str(user.home)))
+    assert len(box.log()["checkpoints"]) == 1
+
+
+def test_a_link_there_leads_neither_to_the_host_nor_round_a_protection(user, box):
+    put(user.home / "private", "canary")
+    put(user.project / ".env", "KEY=canary")
+    box.run(f"ln -s {user.home}/private ~/a; ln -s {user.home}/private /tmp/a; ln -s $PWD /tmp/p")
+    assert box.run(["ls", "/tmp/a", "/tmp/p/.env"]).exit_code == 0
+    for path in ("~/a", "/tmp/a", "/tmp/p/.env", "/tmp/../etc/passwd", "~/../../../etc/passwd"):
+        with pytest.raises(RealmError, match=r"PATH_ESCAPE|FILE_NOT_FOUND|CREDENTIAL"):
+            box.read(path)
+    with pytest.raises(RealmError, match=r"PATH_ESCAPE|POLICY_DENIED"):
+        box.write("/tmp/p/.mcp.json", "{}")
+
+
+def test_modes_count_as_for_a_command(user, box):
+    put(user.project / "fixed", "text", 0o444)
+    box.run("echo x >/tmp/closed; mkdir /tmp/locked /tmp/dark; echo x >/tmp/dark/a")
+    box.run("chmod 200 /tmp/closed; chmod 555 /tmp/locked; chmod 0 /tmp/dark")
+    for script, attempt in [
+        ("echo x >fixed", lambda: box.write("fixed", "x")),
+        ("cat /tmp/closed", lambda: box.read("/tmp/closed")),
+        ("touch /tmp/locked/a", lambda: box.write("/tmp/locked/a", "x")),
+        ("cat /tmp/dark/a", lambda: box.read("/tmp/dark/a")),
+        ("ls /tmp/dark", lambda: box.ls("/tmp/dark")),
+    ]:
+        assert user.denied(script)
+        with pytest.raises(RealmError, match="Permission denied"):
+            attempt()

@@ -51,3 +51,9 @@ def test_a_change_to_an_included_file_outside_counts_from_the_next_command(user,
     user.outside(HOOKS.format("~/more"))
     user.out("touch h/pre-commit")
     assert not (repo / "h/pre-commit").exists()
+
+
+def test_a_script_that_a_hook_in_the_config_runs_is_protected(user, repo):
+    user.outside("git config hook.lint.command 'sh tools/lint --all'; mkdir tools")
+    user.out("touch tools/lint tools/other")
+    assert os.listdir(repo / "tools") == ["other"]

@@ -160,12 +160,7 @@ def test_an_edit_is_a_step_of_its_own_and_a_turn_ends_with_a_checkpoint(user, cl
     put(user.project / "mine", "saved at the prompt")
     claude.event("PostToolUse", "Write", file_path=str(file))
     claude.event("Stop")
-    assert [one["command"] for one in user.json("log")["checkpoints"]] == [
-        None,
-        None,
-        "Write f",
-        None,
-    ]
+    assert [one["command"] for one in user.json("log")["checkpoints"]] == [None, "Write f", None]
     user.realm("undo", "--yes")
     assert (file.read_text(), (user.project / "mine").exists()) == ("old", True)
 

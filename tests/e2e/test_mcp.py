@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 from scaffolding import eventually, put
 from user import PROGRAM, Nap
 
@@ -32,7 +32,9 @@ async def test_the_handshake_starts_nothing_and_no_tool_widens_the_policy(user):
     async with connected(user, mode="legacy") as client:
         tools = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
         for name in ("allow", "trust", "expose", "forward", "restore"):
-            assert (await client.call(name))["error"]["code"] == "SCHEMA_INVALID"
+            with pytest.raises(MCPError) as refusal:
+                await client.call(name)
+            assert refusal.value.code == -32602
     assert user.json("status")["daemon_pid"] is None
     assert [name for name in tools if tools[name].read_only_hint] == [
         "job_output", "read", "list", "status", "log", "diff"
@@ -106,3 +108,22 @@ async def test_jobs_and_cancelling(user):
             tasks.cancel_scope.cancel()
         await until(lambda: not nap.pids)
         assert (await client.call("job_kill", job=job))["state"] == "killed"
+
+
+async def test_read_counts_lines_and_a_long_call_reports_progress(user):
+    put(user.project / "a", "".join(f"line {number}\n" for number in range(1, 5001)) + "end")
+    heard = []
+
+    async def hear(progress, total, message):
+        heard.append(message)
+
+    async with connected(user) as client:
+        part = await client.call("read", path="a", line=10, lines=2)
+        assert (part["text"], part["next_line"]) == ("line 10\nline 11\n", 12)
+        first = await client.call("read", path="a")
+        rest = await client.call("read", path="a", line=first["next_line"])
+        assert first["text"] + rest["text"] == (user.project / "a").read_text()
+        assert (first["text"][-1], "next_line" in rest) == ("\n", False)
+        assert (await client.call("read", path="a", line=9999))["text"] == ""
+        await client.call_tool("exec", {"command": "sleep 2.3"}, progress_callback=hear)
+    assert heard[0] == "running for 2 s"
