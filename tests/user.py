@@ -120,6 +120,21 @@ class User:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def at_once(self, script, meanwhile):
+        """Neither side's change crosses before the other has made its own."""
+        daemon = self.json("up")["daemon_pid"]
+        wait = f"echo began; read x; {script}; echo done"
+        command = self.start("run", "--", "sh", "-c", wait, stdin=subprocess.PIPE, bufsize=0)
+        assert command.stdout.readline() == b"began\n"
+        self.outside(f"kill -STOP {daemon}")
+        try:
+            command.stdin.write(b"\n")
+            assert command.stdout.readline() == b"done\n"
+            self.outside(meanwhile)
+        finally:
+            self.outside(f"kill -CONT {daemon}")
+        return command.communicate()[1].decode()
+
     def nested(self, prepare, commands):
         """Run `commands` in a user and mount namespace of the test's own, after `prepare`."""
         script = f"{prepare} || exit; trap '\"$@\" down --all >/dev/null' EXIT; {commands}"

@@ -53,10 +53,12 @@ def since(folder: Path, start: str, event: str) -> Iterator[Record]:
             yield json.loads(line)
 
 
-def denials(folder: Path, limit: int, start: str = "") -> list[Record]:
+def denials(
+    folder: Path, limit: int, start: str = "", is_wanted: Callable[[Record], bool] = bool
+) -> list[Record]:
     """The latest of each, oldest first, with how often it came among the last thousand."""
     found: dict[tuple[str, str], Record] = {}
-    for record in itertools.islice(since(folder, start, "denial"), 1000):
+    for record in itertools.islice(filter(is_wanted, since(folder, start, "denial")), 1000):
         fields = {name: record[name] for name in ("at", "code", "reason", "fix")}
         found.setdefault((record["code"], record["reason"]), fields | {"count": 0})["count"] += 1
     return list(found.values())[:limit][::-1]

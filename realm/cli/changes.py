@@ -50,6 +50,8 @@ def beyond_files(found: Mapping[str, Any], *, with_commits: bool = True) -> Iter
             yield printable(f"  {commit['id'][:7]} {commit['subject']}")
     if found["counts"]["git"] and not found["git"]:
         yield "git's own records changed, but no branch, tag or stash"
+    for old, new in found.get("renames", ())[:_SHOWN]:
+        yield printable(f"moved {old} to {new}")
     if touched := found.get("dependencies"):
         yield printable(f"packages changed in {abbreviate(touched)}, which undo does not cover")
 
@@ -64,9 +66,13 @@ def _name(row: Mapping[str, Any]) -> str:
     return printable(row["path"]) + ("/" if row["kind"] == "folder" else "")
 
 
+def name_of(row: Mapping[str, Any]) -> str:
+    return f"{printable(row['from_path'])} to {_name(row)}" if "from_path" in row else _name(row)
+
+
 def moves(plan: Mapping[str, Any]) -> Iterator[str]:
     for now, to in plan["moved_back"].items():
-        yield f"  move back   {now}/ to {to}/"
+        yield f"  move back   {now} to {to}"
     rows, merged = [row for row in plan["paths"] if not row["git"]], set(plan["merged"])
     for row in rows[:_SHOWN]:
         note = "  (keeping the later changes)" * (row["path"] in merged)
@@ -93,8 +99,7 @@ def file_patch(row: Mapping[str, Any], stat: bool, titled: bool = False) -> Iter
     if titled and row["kind"] == "symlink":
         notes.append("a symlink")
     if titled or stat or notes or not lines or "from_path" in row:
-        name = f"{before} to {_name(row)}" if "from_path" in row else _name(row)
-        yield f"  {row['change']:<8}{name}  {', '.join(notes)}".rstrip(), None
+        yield f"  {row['change']:<8}{name_of(row)}  {', '.join(notes)}".rstrip(), None
     if lines and not stat:
         yield "--- " + ("/dev/null" if row["change"] == "added" else f"a/{before}"), None
         yield "+++ " + ("/dev/null" if row["change"] == "deleted" else f"b/{_name(row)}"), None

@@ -95,6 +95,8 @@ def log(limit: int, patch: bool, stat: bool, since: str | None, paths: tuple[str
 def _split(box: Box, words: Sequence[str], since: str | None) -> tuple[str | None, Sequence[str]]:
     """The checkpoint or the range that the arguments start with, and the paths."""
     numbers = list(itertools.takewhile(lambda word: word.isdigit(), words[:2]))
+    if since and numbers and not os.path.lexists(numbers[0]):
+        raise click.UsageError("give either an ID or --since")
     if since:
         return f"{since}..", words
     if len(numbers) == 2 and not os.path.lexists(numbers[1]):

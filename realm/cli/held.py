@@ -11,6 +11,7 @@ from realm.cli.pager import Line
 from realm.text import abbreviate, counted, printable
 
 _SHOWN_FILES = 20
+_CHANGES = ("added", "changed", "renamed", "deleted")
 
 
 def _summary(found: Mapping[str, Any], since: str | None, held: int) -> Iterator[Line]:
@@ -22,13 +23,13 @@ def _summary(found: Mapping[str, Any], since: str | None, held: int) -> Iterator
     failed = f", of which {found['failed_steps']} failed" * bool(found["failed_steps"])
     yield f"{start}: {counted(found['steps'], 'step')}{failed}", "yellow"
     rows, counts = found["paths"][:_SHOWN_FILES], found["counts"]
-    kinds = [f"{counts[name]:,} {name}" for name in ("added", "changed", "deleted") if counts[name]]
+    kinds = [f"{counts[name]:,} {name}" for name in _CHANGES if counts[name]]
     more = len(found["paths"]) + found["more"] - len(rows)
     refusals = [f"{one['reason']} ({one['code']})" for one in found["refusals"]]
     sections = {
         "files": [
             *[", ".join(kinds)] * bool(kinds),
-            *(f"  {row['change']:<8}{row['path']}" for row in rows),
+            *(f"  {row['change']:<8}{changes.name_of(row)}" for row in rows),
             *[f"  and {more:,} more"] * bool(more),
         ],
         "git": list(changes.beyond_files({"git": found["git"], "counts": {"git": 0}})),
@@ -40,6 +41,11 @@ def _summary(found: Mapping[str, Any], since: str | None, held: int) -> Iterator
     for name, lines in sections.items():
         for number, line in enumerate(lines):
             yield printable(f"  {'' if number else name:<15}{line}"), None
+    if evicted := found["evicted_steps"]:
+        yield (
+            f"{counted(evicted, 'step')} of those did not fit the history, so no diff has them",
+            "red",
+        )
     if found["steps"]:
         yield f"to see every line: realm diff --since {found['since']}", None
 

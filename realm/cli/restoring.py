@@ -79,8 +79,8 @@ def _carry_out(
         say(f"could not restore {path}: {why}")
     if done["not_covered"]:
         say(
-            f"the history has no copy of {abbreviate(done['not_covered'])} to bring back",
-            "install packages again, and move back by hand what was moved",
+            f"the history does not cover {abbreviate(done['not_covered'])}",
+            "install its packages again, or if it was moved, move it back yourself",
         )
     if partly and (earlier := done.get("step_before")):
         say(

@@ -1,7 +1,6 @@
 """Says what changes to the files in `.git` mean: which branches, commits, tags and stashes."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -9,18 +8,13 @@ from functools import cache, cached_property
 
 from realm.git import refs
 from realm.git.objects import Commit, Objects
-from realm.history.entries import FILE, Change, is_gits, kind_of
-from realm.history.objects import Damaged, Reader
+from realm.history.entries import FILE, Change, kind_of
+from realm.history.git_files import AFTER, BEFORE, GitFiles, by_git_folder
 from realm.history.recorder import Recorder
 from realm.protocol.results import GitChange
 from realm.text import abbreviate, counted
 from realm.workspace.tree import SHARED
 
-#: The refs by which Realm keeps commits reachable. No undo or restore touches them.
-OWN_REFS = "refs/realm/"
-_PATH = re.compile(
-    r"((?:.*?/)??\.git(?:/modules/.+?)??)(?<!/logs)/(refs/.+|(?:worktrees/[^/]+/)?[^/]+)", re.DOTALL
-)
 _HEADS, _TAGS, _REMOTES, _STASH = "refs/heads/", "refs/tags/", "refs/remotes/", "refs/stash"
 _UNDER_WAY = {
     "rebase-merge": "rebase",
@@ -30,15 +24,11 @@ _UNDER_WAY = {
     "REVERT_HEAD": "revert",
 }
 _COUNTED, _LISTED, _OTHER_BRANCHES = 1000, 10, 500
-_BEFORE, _AFTER = 0, 1
 
 
 def describe(recorder: Recorder, changes: Mapping[str, Change], at: int) -> list[GitChange]:
     """`at` is a checkpoint at which the paths that did not change were as they were then."""
-    names: dict[str, set[str]] = defaultdict(set)
-    for path in filter(is_gits, changes):
-        if "/.git/objects/" not in f"/{path}" and (found := _PATH.fullmatch(path)):
-            names[found[1]].add(found[2])
+    names = by_git_folder(changes)
     said: list[GitChange] = []
     for top in sorted(names):
         with ExitStack() as parts:
@@ -58,35 +48,16 @@ class _Repository:
     def __init__(
         self, recorder: Recorder, changes: Mapping[str, Change], at: int, top: str, parts: ExitStack
     ) -> None:
-        self._recorder, self._changes, self._at, self._top = recorder, changes, at, top
+        self._recorder, self._changes, self._top = recorder, changes, top
         self._parts = parts
-        self._reader = Reader(recorder.store.db)
-        self._is_shared = top.startswith(SHARED)
+        self._files = GitFiles(recorder, changes, at, top)
         self._folder = f"{recorder.workspace}/{top}"
-        if self._is_shared:
+        if self._files.is_shared:
             self._folder = recorder.grafts.get(SHARED, "/nonexistent") + top[len(SHARED) :]
-        self._packed = cache(lambda side: refs.packed(self._file("packed-refs", side) or b""))
         self._objects = cache(self._open_objects)
 
     def _open_objects(self, digits: int) -> Objects:
         return self._parts.enter_context(Objects(f"{self._folder}/objects", digits))
-
-    def _file(self, name: str, side: int) -> bytes | None:
-        path = f"{self._top}/{name}"
-        change = self._changes.get(path)
-        entry = change[side] if change else self._recorder.store.entry_at(path, self._at)
-        with suppress(Damaged, OSError):
-            if entry and entry.kind == FILE:
-                return self._reader.read(entry)
-            # Of a shared git folder, the history has only what commands wrote.
-            if self._is_shared and not change:
-                with self._recorder.tree() as tree, open(tree.open(path), "rb") as file:
-                    return file.read()
-        return None
-
-    def _value(self, name: str, side: int) -> bytes | None:
-        value = refs.value_in(self._file(name, side) or b"") or self._packed(side).get(name)
-        return None if value and value.startswith(b"ref: ") else value
 
     def _commits(self, tip: bytes, others: list[bytes]) -> list[Commit] | None:
         return self._objects(len(tip)).commits(tip, others, _COUNTED + 1)
@@ -99,15 +70,17 @@ class _Repository:
         # A branch may have been loose then, and packed since.
         with suppress(OSError), open(f"{self._folder}/packed-refs", "rb") as file:
             names.update(refs.packed(file.read()))
-        names.update(self._packed(_BEFORE))
-        for folder, _, files in os.walk(f"{self._folder}/refs") if self._is_shared else ():
+        names.update(self._files.packed(BEFORE))
+        for folder, _, files in os.walk(f"{self._folder}/refs") if self._files.is_shared else ():
             names.update(f"{folder}/{name}"[len(self._folder) + 1 :] for name in files)
         return sorted(one for one in names if one.startswith((_HEADS, _REMOTES)))[:_OTHER_BRANCHES]
 
+    def _tips(self, side: int) -> list[bytes]:
+        return list(filter(None, (self._files.value(name, side) for name in self._branches)))
+
     def _only_on(self, tip: bytes, side: int) -> list[Commit]:
         """The commits that no branch has on that side."""
-        tips = (self._value(name, side) for name in self._branches)
-        return self._commits(tip, list(filter(None, tips))) or []
+        return self._commits(tip, self._tips(side)) or []
 
     def _row(
         self, text: str, commits: list[Commit] | None = None, drops: tuple[str, bytes] | None = None
@@ -120,17 +93,14 @@ class _Repository:
             ],
             "git_folder": self._top,
             "dropped": drops and {"ref": drops[0], "commit": drops[1].decode()},
+            "missing": None,
         }
 
     def describe(self, names: set[str]) -> list[GitChange]:
         said = list(self._whole(names))
-        if said and not self._file("HEAD", _AFTER):
+        if said and not self._files.file("HEAD", AFTER):
             return said
-        changed = {name for name in names if refs.is_name(name)}
-        if "packed-refs" in names:
-            before, after = self._packed(_BEFORE), self._packed(_AFTER)
-            changed.update(name for name, _ in before.items() ^ after.items())
-        said += self._refs(sorted(one for one in changed if not one.startswith(OWN_REFS)))
+        said += self._refs(self._files.changed_refs(names))
         for name in sorted(names):
             said += self._state(name)
         if not said and any(os.path.basename(name) == "index" for name in names):
@@ -141,19 +111,22 @@ class _Repository:
         if "HEAD" in names and None in (change := self._changes[f"{self._top}/HEAD"]):
             yield self._row("git repository " + ("made" if change.after else "removed"))
 
-    def _refs(self, names: list[str]) -> Iterator[GitChange]:
+    def _refs(self, values: dict[str, tuple[bytes | None, bytes | None]]) -> Iterator[GitChange]:
         others: dict[str, list[str]] = defaultdict(list)
-        for name in names:
-            old, new = self._value(name, _BEFORE), self._value(name, _AFTER)
-            if old == new:
-                continue
+        for name, (old, new) in values.items():
             if name.startswith(_HEADS):
-                yield self._branch(name, old, new)
+                row = self._branch(name, old, new)
+                row["missing"] = (
+                    None if not new or self._objects(len(new)).has(new) else new.decode()
+                )
+                yield row
             elif name == _STASH:
                 yield from self._stashes()
             elif name.startswith(_TAGS) and old:
                 what = "moved" if new else "deleted"
-                yield self._row(f"tag {name.removeprefix(_TAGS)} {what} (was {_short(old)})")
+                text = f"tag {name.removeprefix(_TAGS)} {what} (was {_short(old)})"
+                is_on_a_branch = self._commits(old, self._tips(AFTER)) == []
+                yield self._row(text, drops=None if is_on_a_branch else (name, old))
             elif name.startswith(_TAGS):
                 others["tags made"].append(name.removeprefix(_TAGS))
             else:
@@ -165,11 +138,11 @@ class _Repository:
         name, was = ref.removeprefix(_HEADS), f"(was {_short(old)})"
         if not old:
             assert new
-            gained = self._only_on(new, _BEFORE)
+            gained = self._only_on(new, BEFORE)
             text = f"{_number(gained)} on the new branch {name}"
             return self._row(text if gained else f"branch {name} made at {_short(new)}", gained)
         if not new:
-            lost = self._only_on(old, _AFTER)
+            lost = self._only_on(old, AFTER)
             text = f"branch {name} deleted {was}"
             text += f", with {_number(lost)} that no other branch has" * bool(lost)
             return self._row(text, lost, (ref, old) if lost else None)
@@ -183,8 +156,11 @@ class _Repository:
 
     def _stashes(self) -> Iterator[GitChange]:
         old, new = (
-            {*refs.stashes(self._file(f"logs/{_STASH}", side) or b""), self._value(_STASH, side)}
-            for side in (_BEFORE, _AFTER)
+            {
+                *refs.stashes(self._files.file(f"logs/{_STASH}", side) or b""),
+                self._files.value(_STASH, side),
+            }
+            for side in (BEFORE, AFTER)
         )
         if made := new - old - {None}:
             yield self._row(f"{counted(made, 'stash', 'stashes')} made")
@@ -200,12 +176,12 @@ class _Repository:
         elif name == "config" and all(change):
             yield self._row("git's settings changed")
         elif name == "HEAD" and set(map(kind_of, change)) == {FILE}:
-            old, new = (self._file(path, side) or b"" for side in (_BEFORE, _AFTER))
+            old, new = (self._files.file(path, side) or b"" for side in (BEFORE, AFTER))
             detached = None if refs.branch_in(old) else refs.value_in(old)
             was, now = (
                 (refs.branch_in(one) or _short(one)).removeprefix(_HEADS) for one in (old, new)
             )
-            drops = ("HEAD", detached) if detached and self._only_on(detached, _AFTER) else None
+            drops = ("HEAD", detached) if detached and self._only_on(detached, AFTER) else None
             yield self._row(f"switched from {was} to {now}", drops=drops)
         elif name == "HEAD" and "/" in path:
             what = "added" if change.after else "removed"

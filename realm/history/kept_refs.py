@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from realm.history import writer
 from realm.history.entries import FILE, FOLDER
-from realm.history.git_words import OWN_REFS
+from realm.history.git_files import OWN_REFS
 from realm.history.recorder import Recorder
 from realm.history.writer import Move, New, Writer
 from realm.kernel import errors

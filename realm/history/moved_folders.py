@@ -4,19 +4,18 @@ The work is SQLite's, since a folder may have hundreds of thousands of files.
 """
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
+from itertools import permutations
 
-from realm.history.entries import FOLDER, is_gits, kind_of
-from realm.history.store import CheckpointStore, beneath
+from realm.folders import within
+from realm.history.entries import FOLDER, Entry, kind_of
+from realm.history.store import CheckpointStore, beneath, joined
+from realm.protocol.results import Checkpoint
 from realm.workspace.tree import parent_of
 
-_MAX_CANDIDATES = 20
+_MOST = 50
 _WITHIN = "(path = :{0} OR (path > :{0}_first AND path < :{0}_last))"
 _RENAMED = "CAST(:{0} || substr({2}, length(:{1}) + 1) AS BLOB)"
-_FOLDERS = (
-    "SELECT path, before IS NULL FROM changes WHERE checkpoint = ? AND "
-    "(before IS NULL OR after IS NULL) AND coalesce(before, after) BETWEEN x'64' AND x'65'"
-)
 _COUNT = (
     "SELECT count(*) FROM changes WHERE checkpoint = :step AND path > :{0}_first AND "
     "path < :{0}_last AND coalesce(before, after) < x'78'"
@@ -36,29 +35,27 @@ def _names(**paths: str) -> dict[str, bytes]:
     return found
 
 
-def find(store: CheckpointStore, step: int) -> dict[str, str]:
+def find(store: CheckpointStore, step: Checkpoint) -> dict[str, str]:
     """The folders that the step did nothing to but move, and that can go back: where to."""
-    folders = {os.fsdecode(path): is_new for path, is_new in store.db.execute(_FOLDERS, (step,))}
-    tops = sorted(path for path in folders if parent_of(path) not in folders and not is_gits(path))
-    by_size: dict[int, list[str]] = defaultdict(list)
-    for path in tops[:_MAX_CANDIDATES] if len(set(map(folders.get, tops))) == 2 else ():
-        (size,) = store.db.execute(_COUNT.format("a"), {"step": step, **_names(a=path)}).fetchone()
-        by_size[size].append(path)
-    found: dict[str, str] = {}
-    for size, paths in by_size.items():
-        pairs = ((new, old) for new in paths for old in paths if folders[new] > folders[old])
-        for new, old in pairs if size else ():
-            if new in found or old in found.values() or not _can_go_back(store, new, old):
-                continue
-            names = {"step": step, **_names(old=old, new=new)}
-            if store.db.execute(_ALIKE, names).fetchone()[0] == size:
-                found[new] = old
-    return found
+    renames = joined((old, new) for old, new in step.get("renames", ()))
+    paths = [path for pair in renames for path in pair]
+    if len(renames) > _MOST or any(within(a, b) for a, b in permutations(paths, 2)):
+        return {}
+    return {new: old for old, new in renames if _is_only_moved(store, step["id"], old, new)}
 
 
-def _can_go_back(store: CheckpointStore, new: str, old: str) -> bool:
-    has_parent = "/" not in old or kind_of(store.entry(parent_of(old))) == FOLDER
-    return kind_of(store.entry(new)) == FOLDER and not store.entry(old) and has_parent
+def _is_only_moved(store: CheckpointStore, step: int, old: str, new: str) -> bool:
+    def at(path: str, checkpoint: int) -> Entry | None:
+        return store.entry_at(path, checkpoint) if path else Entry(FOLDER, 0)
+
+    # The folders around it must be there before the move, and stay after it.
+    around = (at(parent_of(old), store.latest()), at(parent_of(new), step - 1), store.entry(new))
+    if set(map(kind_of, around)) != {FOLDER} or store.entry(old):
+        return False
+    names = {"step": step, **_names(old=old, new=new)}
+    queries = _COUNT.format("old"), _COUNT.format("new"), _ALIKE
+    counts = {store.db.execute(query, names).fetchone()[0] for query in queries}
+    return len(counts) == 1 and at(old, step - 1) == at(new, step)
 
 
 def record(store: CheckpointStore, checkpoint: int, now: str, to: str) -> None:
@@ -74,6 +71,6 @@ def record(store: CheckpointStore, checkpoint: int, now: str, to: str) -> None:
         f"DELETE FROM files WHERE {within}",
     ):
         store.db.execute(statement, names)
-    counts = Counter(store.find(checkpoint)["counts"])
+    counts = Counter((so_far := store.find(checkpoint))["counts"])
     counts.update(added=files, deleted=files)
-    store.amend(checkpoint, counts=counts)
+    store.amend(checkpoint, counts=counts, renames=[*so_far.get("renames", ()), [now, to]])

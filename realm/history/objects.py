@@ -14,7 +14,7 @@ import zstandard
 from blake3 import blake3
 
 from realm.history.database import FILE_NAME, compact, transaction
-from realm.history.entries import Entry
+from realm.history.entries import FILE, Entry
 
 #: Chunks are at fixed offsets, which suits files that change in place, as databases do.
 CHUNK = 1 << 18
@@ -115,6 +115,16 @@ class Writer:
             size += len(chunk)
             digests.append(self.add(chunk))
         return size, digests[0] if len(digests) == 1 else self.add(b"".join(digests))
+
+
+def in_chunks(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+
+
+def stored(db: sqlite3.Connection, folder: Path, data: bytes, mode: int) -> Entry:
+    """Store the contents of a file that does not exist yet."""
+    with Writer(db, folder) as objects:
+        return Entry(FILE, mode, *objects.add_file(in_chunks(data)))
 
 
 class Reader:

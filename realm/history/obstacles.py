@@ -1,11 +1,12 @@
-"""Refuses an undo or a restore that running programs would spoil, before anything is written."""
+"""Refuses an undo or a restore that could not come out right, before anything is written."""
 
 from collections.abc import Mapping
 
-from realm.history import writer
+from realm.history import codes, writer
 from realm.history.entries import FILE, Change, kind_of
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.protocol.results import GitChange
 from realm.text import abbreviate
 from realm.workspace.tree import Tree
 
@@ -29,6 +30,15 @@ def require_none(tree: Tree, moves: Mapping[str, Change]) -> None:
             reason = f"{log} holds changes that are not in its database yet, so nothing was done"
             fix = "open the database and close it, which takes them in; then try again"
             raise RealmError(errors.LOCK_CONFLICT, reason, fix)
+
+
+def require_commits(in_git: list[GitChange], moves: Mapping[str, Change]) -> None:
+    """A branch must not come back without its commit."""
+    missing = next(filter(None, (change["missing"] for change in in_git)), None)
+    if missing and not any("/objects/" in path and move.after for path, move in moves.items()):
+        reason = f"git has since removed commit {missing[:7]}, so nothing was done"
+        fix = "`realm restore` to a checkpoint before that step brings git's objects back too"
+        raise RealmError(codes.UNDO_CONFLICT, reason, fix)
 
 
 def _has_contents(tree: Tree, path: str) -> bool:

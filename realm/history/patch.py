@@ -15,7 +15,17 @@ _MAX_PATCHES, _MAX_PATCH = 4 << 20, 8 << 20
 _KINDS = {FILE: "file", FOLDER: "folder", LINK: "symlink", LEFT_OUT: "left out"}
 
 
-def listing(changes: Mapping[str, Change], offset: int = 0) -> ChangeList:
+def with_renames(changes: Mapping[str, Change], renamed: Mapping[str, str]) -> dict[str, Change]:
+    """Each renamed file as one change, under its new path."""
+    shown = dict(changes)
+    for new, old in renamed.items():
+        shown[new] = Change(shown.pop(old).before, shown[new].after)
+    return shown
+
+
+def listing(
+    changes: Mapping[str, Change], offset: int = 0, renamed: Mapping[str, str] | None = None
+) -> ChangeList:
     """The paths outside `.git` first, and at most `MAX_PATHS` of them."""
     paths = sorted(changes, key=lambda path: (is_gits(path), path))[offset:]
     rows: list[ChangedPath] = [
@@ -27,6 +37,9 @@ def listing(changes: Mapping[str, Change], offset: int = 0) -> ChangeList:
         }
         for path in paths[:MAX_PATHS]
     ]
+    for row in rows:
+        if renamed and row["path"] in renamed:
+            row["change"], row["from_path"] = "renamed", renamed[row["path"]]
     return {"paths": rows, "more": len(paths) - len(rows), "counts": counts(changes)}
 
 
@@ -59,10 +72,8 @@ def with_patches(
     offset: int | None = None,
 ) -> ChangeList:
     """With an `offset`, the list starts there and ends where the patches would have to."""
-    renamed, shown = renamed or {}, dict(changes)
-    for new, old in renamed.items():
-        shown[new] = Change(shown.pop(old).before, shown[new].after)
-    found, budget = listing(shown, offset or 0), _MAX_PATCHES
+    shown = with_renames(changes, renamed := renamed or {})
+    found, budget = listing(shown, offset or 0, renamed), _MAX_PATCHES
     found["counts"] = counts(changes)
     for number, row in enumerate(found["paths"]):
         if budget <= 0 and offset is not None:
@@ -70,8 +81,6 @@ def with_patches(
             del found["paths"][number:]
             break
         change, names = shown[path := row["path"]], {path, renamed.get(path, path)}
-        if path in renamed:
-            row["change"], row["from_path"] = "renamed", renamed[path]
         row["modes"] = [f"{e.mode:o}" if e and e.kind in (FILE, FOLDER) else None for e in change]
         row["patch"] = None
         if (with_git or not row["git"]) and budget > 0 and not any(map(is_secret, names)):

@@ -1,12 +1,12 @@
 """One workspace's history, kept up with its files. It blocks, and takes one caller at a time."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from realm.folders import within
 from realm.history import codes, database, entries, plans
 from realm.history.coverage import Coverage, IsHidden
 from realm.history.database import transaction
@@ -118,8 +118,9 @@ class Recorder:
 
     def _note_left_out(self, changes: dict[str, Change], cause: Cause) -> None:
         out = {p: c.after.mode for p, c in changes.items() if c.after and c.after.kind == LEFT_OUT}
-        moved = set(map(os.path.basename, out))
-        lost = [p for p, c in changes.items() if is_loss(p, c) and os.path.basename(p) not in moved]
+        moved = [old for old, _ in cause.renames]
+        lost = [path for path, change in changes.items() if is_loss(path, change)]
+        lost = [path for path in lost if not any(within(path, old) for old in moved)]
         if lost and cause.kind == "command":
             self.notices.append(f"undo cannot bring back {abbreviate(lost)}: it was not covered")
         for reason, fix in ((TOO_LARGE, "; name it in include under [history]"), (UNREADABLE, "")):

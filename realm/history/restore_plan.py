@@ -1,10 +1,11 @@
 """Works out what has to be written to bring paths back. It touches no file."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from realm.folders import within
 from realm.history import codes
 from realm.history.entries import FOLDER, LEFT_OUT, TOO_DEEP, Change, Entry, is_missed, kind_of
 from realm.history.store import CheckpointStore, is_loss
@@ -29,13 +30,17 @@ class RestorePlan:
     conflicts: list[str] = field(default_factory=list)
     #: For an undo: folders that go back whole, each with where to.
     folders: dict[str, str] = field(default_factory=dict)
+    #: What is not covered and was moved, such as a secret in a renamed folder: where it goes back.
+    carried: dict[str, str] = field(default_factory=dict)
+    #: git's files whose moves were worked out from the values of its refs.
+    by_value: set[str] = field(default_factory=set)
     #: The files that keep their later changes, and the logs that a job is still adding to.
     merged: list[str] = field(default_factory=list)
     growing: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         """Whether there is anything to write, or to resolve first."""
-        return bool(self.moves or self.folders or self.conflicts)
+        return bool(self.moves or self.folders or self.carried or self.conflicts)
 
 
 def is_chosen(path: str, only: Sequence[str]) -> bool:
@@ -43,12 +48,17 @@ def is_chosen(path: str, only: Sequence[str]) -> bool:
 
 
 def toward(
-    store: CheckpointStore, wanted: Mapping[str, Entry | None], only: Sequence[str], step: int = 0
+    store: CheckpointStore,
+    wanted: Mapping[str, Entry | None],
+    only: Sequence[str],
+    renames: Sequence[Sequence[str]],
+    step: int = 0,
 ) -> RestorePlan:
-    """`step` is the one to take back, for an undo."""
-    plan, now = RestorePlan(), store.entries(wanted)
+    """`renames` are those to reverse, latest first. `step` is the one to take back, for an undo."""
+    plan, now, left_out = RestorePlan(), store.entries(wanted), store.left_out()
+    plan.carried = _carried(store, left_out, wanted, only, renames)
     untouchable = {path for path, entry in wanted.items() if kind_of(entry) == LEFT_OUT}
-    untouchable.update(store.left_out())
+    untouchable.update(left_out)
     is_barred = cache(lambda folder: not untouchable.isdisjoint([folder, *ancestors(folder)]))
     chosen = {path for path in wanted if is_chosen(path, only)}
     # The folders that a chosen path needs come back with it.
@@ -59,7 +69,7 @@ def toward(
         if move.before == move.after or is_barred(parent_of(path)):
             continue
         if path in untouchable:
-            plan.not_covered.append(path)
+            plan.not_covered += [path] * (path not in plan.carried.values())
         elif move.after or ".git/" not in path or not _NEVER_DELETED.fullmatch(path):
             plan.moves[path] = move
     _keep_folders_in_use(store, plan, step)
@@ -70,6 +80,30 @@ def toward(
     return plan
 
 
+def _carried(
+    store: CheckpointStore,
+    left_out: Iterable[str],
+    wanted: Mapping[str, Entry | None],
+    only: Sequence[str],
+    renames: Sequence[Sequence[str]],
+) -> dict[str, str]:
+    def has_room(path: str) -> bool:
+        parent = parent_of(path)
+        will_be = kind_of(wanted[parent] if parent in wanted else store.entry(parent))
+        is_clear = all(kind_of(store.entry(up)) in (FOLDER, None) for up in ancestors(path))
+        return is_clear and not (store.entry(path) or (parent and will_be != FOLDER))
+
+    found: dict[str, str] = {}
+    for path in left_out if renames else ():
+        before = path
+        for old, new in renames:
+            before = old + before[len(new) :] if within(before, new) else before
+        is_wanted = is_chosen(before, only) and is_missed(path, store.entry(path))
+        if before != path and is_wanted and has_room(before) and before not in found.values():
+            found[path] = before
+    return found
+
+
 def _keep_folders_in_use(store: CheckpointStore, plan: RestorePlan, step: int) -> None:
     """A folder goes only if all that is in it goes."""
     going = {
@@ -78,7 +112,8 @@ def _keep_folders_in_use(store: CheckpointStore, plan: RestorePlan, step: int) -
         if kind_of(move.before) == FOLDER and kind_of(move.after) != FOLDER
     }
     tops = (path for path in going if parent_of(path) not in going)
-    staying = [path for top in tops for path in store.stamps_beneath(top) if path not in plan.moves]
+    inside = (path for top in tops for path in store.stamps_beneath(top))
+    staying = [path for path in inside if path not in plan.moves and path not in plan.carried]
     deep = {path for path in staying if store.entry(path) == _TOO_DEEP}
     # The rest of a tree that the step made goes too, unless something unsaved may have moved there.
     if step and deep and not _has_losses(store, step):
@@ -100,7 +135,9 @@ def _has_losses(store: CheckpointStore, since: int) -> bool:
 def to_checkpoint(store: CheckpointStore, checkpoint: int, only: Sequence[str]) -> RestorePlan:
     since = store.changes(checkpoint + 1, store.latest()) if checkpoint < store.latest() else {}
     store.require_known(only)
-    return toward(store, {path: change.before for path, change in since.items()}, only)
+    later = store.checkpoints("id > ?", checkpoint)
+    renames = [pair for one in later for pair in reversed(one.get("renames", []))]
+    return toward(store, {path: change.before for path, change in since.items()}, only, renames)
 
 
 def require_clear(plan: RestorePlan, doing: str, fix: str) -> None:

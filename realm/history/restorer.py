@@ -29,6 +29,7 @@ from realm.kernel.errors import RealmError
 from realm.policy.dependencies import CACHES
 from realm.protocol.results import Checkpoint, Restored
 from realm.text import abbreviate
+from realm.workspace.files import make_parents
 from realm.workspace.tree import parent_of
 
 # So much of what is checked before the writing need not be unpacked again for it.
@@ -68,7 +69,7 @@ class Restorer:
             and (whole := planner.plan(step, []))
             and (whole.folders or whole.moves.keys() - plan.moves.keys())
         )
-        cause = Cause("undo", f"undo {step['id']}", undoes=step["id"])
+        cause = Cause("undo", f"undo {step['id']}", undoes=step["id"], by_agent=bool(screen))
         work = Journal(cause, step["id"], list(only) if rest else [], left=plan.not_covered)
         earlier = next((one["id"] for one in self._store.steps() if one["id"] < step["id"]), None)
         return {**self.write(plan, work, dry_run, expect), "step": step, "step_before": earlier}
@@ -78,7 +79,7 @@ class Restorer:
         return [*only, *filter(self._store.knows, sorted(others - {*only}))]
 
     def _paths_of(self, plan: RestorePlan) -> Iterator[str]:
-        yield from plan.moves
+        yield from (*plan.moves, *plan.carried, *plan.carried.values())
         for now, to in plan.folders.items():
             for path in (now, *self._store.stamps_beneath(now)):
                 yield from (path, to + path[len(now) :])
@@ -128,7 +129,7 @@ class Restorer:
         self, plan: RestorePlan, work: Journal, dry_run: bool, expect: str | None
     ) -> Restored:
         """Carry out a plan, whose moves start from what the store has for each path."""
-        whole = work.cause, plan.moves, plan.folders
+        whole = work.cause, plan.moves, plan.folders, plan.carried
         fingerprint = digest_of(ascii(whole).encode()).hex()
         if expect and expect != fingerprint:
             reason = "the files or the history changed since the preview, and nothing was written"
@@ -136,6 +137,7 @@ class Restorer:
         with self._recorder.tree() as tree:
             obstacles.require_none(tree, plan.moves)
         in_git = git_words.describe(self._recorder, plan.moves, self._store.latest())
+        obstacles.require_commits(in_git, plan.moves)
         listed = patch.listing(plan.moves)
         report: Restored = {
             "paths": listed["paths"],
@@ -143,7 +145,7 @@ class Restorer:
             "counts": listed["counts"],
             "git": in_git,
             "kept_refs": list(kept := kept_refs.wanted(in_git)),
-            "moved_back": plan.folders,
+            "moved_back": plan.folders | plan.carried,
             "merged": plan.merged[: patch.MAX_PATHS],
             "growing": plan.growing[: patch.MAX_PATHS],
             "not_covered": plan.not_covered[: patch.MAX_PATHS],
@@ -158,12 +160,14 @@ class Restorer:
         kept_refs.write(self._recorder, kept)
         moves = self._with_locked_parents(plan.moves)
         work.begin(self._store, moves, self._recorder.root, durable=True)
+        carried, stuck = self._carry(plan.carried)
         outcome, folders = self._apply(moves, work), plan.folders
+        outcome.failed |= stuck
         if full := outcome.out_of_room:
             back = {path: Change(moves[path].after, moves[path].before) for path in outcome.done}
             outcome.done |= self._apply(back, work, outcome.done).done
             moves, folders = back, {}
-        report["id"], report["failed"] = self._conclude(moves, work, outcome, folders)
+        report["id"], report["failed"] = self._conclude(moves, work, outcome, folders, carried)
         if full:
             raise errors.from_os_error(full, "write the files, so this was rolled back")
         return report
@@ -187,6 +191,18 @@ class Restorer:
             except Damaged:
                 what = f"a copy of {path} does not match its hash, so nothing was written"
                 raise codes.damaged(what, self._recorder.folder) from None
+
+    def _carry(self, paths: dict[str, str]) -> tuple[dict[str, str], dict[str, OSError]]:
+        """Before the folders that they are in go. Gives those that were moved, and the others."""
+        failed: dict[str, OSError] = {}
+        with self._recorder.tree() as tree:
+            for now, to in paths.items():
+                try:
+                    make_parents(tree, to, 0o022)
+                    move_path(tree, now, to)
+                except OSError as error:
+                    failed[now] = error
+        return {now: to for now, to in paths.items() if now not in failed}, failed
 
     def _with_locked_parents(self, moves: dict[str, Change]) -> dict[str, Change]:
         """A read-only folder is opened for a moment, so the journal must know its mode too."""
@@ -217,16 +233,22 @@ class Restorer:
             return writer.apply(moves, deletions_first=True)
 
     def _conclude(
-        self, changes: dict[str, Change], work: Journal, outcome: Outcome, folders: dict[str, str]
+        self,
+        changes: dict[str, Change],
+        work: Journal,
+        outcome: Outcome,
+        folders: dict[str, str],
+        carried: dict[str, str],
     ) -> tuple[int | None, dict[str, str]]:
         """Move the `folders` too. Gives the checkpoint, and why each path that failed did."""
         failed, store = outcome.failed, self._store
         entries = {path: change.after for path, change in changes.items()}
         with self._recorder.tree() as tree, transaction(store.db):
             made = self._recorder.record_written(work.cause, entries, outcome.done)
-            for now, to in folders.items():
+            for now, to in (folders | carried).items():
                 try:
-                    move_path(tree, now, to)
+                    if now in folders:
+                        move_path(tree, now, to)
                 except OSError as error:
                     failed[now] = error
                     continue
@@ -278,7 +300,7 @@ class Restorer:
         left = {p: Change(now[p], move.after) for p, move in ours.items() if now[p] != move.after}
         outcome = self._apply(left, work, seen)
         outcome.done |= {path: seen[path] for path in ours.keys() - left.keys()}
-        failed = self._conclude(ours, work, outcome, {})[1]
+        failed = self._conclude(ours, work, outcome, {}, {})[1]
         but = f", but for {abbreviate(list(failed))}" if failed else ""
         self._recorder.notices.append(f"finished writing the changes of: {work.cause.command}{but}")
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from realm.history import summary
 from realm.history.database import compact, is_short_of_room, transaction
 from realm.history.entries import Change, Entry, unpack
 from realm.history.objects import Damaged, Reader
@@ -82,6 +83,7 @@ def collect(store: CheckpointStore, settings: HistorySettings, now: float, *, al
 def _evict(store: CheckpointStore, ids: list[int]) -> None:
     db = store.db
     with transaction(db):
+        summary.note_evicted(store, set(ids))
         db.executemany("UPDATE checkpoints SET kind = 'gap' WHERE id = ?", [(one,) for one in ids])
         rows = db.execute("SELECT id, kind = 'gap' FROM checkpoints ORDER BY id").fetchall()
         for position, (is_gap, run) in enumerate(itertools.groupby(rows, lambda row: row[1])):

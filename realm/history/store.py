@@ -7,8 +7,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
+from realm.folders import within
 from realm.history import codes
 from realm.history.database import transaction
 from realm.history.entries import (
@@ -57,8 +59,11 @@ class Cause:
     exit_code: int | None = None
     #: The dependency folders in which it added or removed packages.
     dependencies: tuple[str, ...] = ()
-    #: For an undo, its step.
+    #: What it has renamed as a whole, in order: each old path with the new one.
+    renames: tuple[tuple[str, str], ...] = ()
+    #: For an undo, its step, and whether an agent asked for it.
     undoes: int | None = None
+    by_agent: bool = False
 
 
 def verb(change: Change) -> str:
@@ -90,16 +95,26 @@ def is_loss(path: str, change: Change) -> bool:
     return not change.after and is_missed(path, change.before)
 
 
-def _matters(path: str, change: Change) -> bool:
-    return not _NOT_COVERED.issuperset(map(kind_of, change)) or is_loss(path, change)
+def _matters(path: str, change: Change, moved: list[str]) -> bool:
+    if not _NOT_COVERED.issuperset(map(kind_of, change)):
+        return True
+    return is_loss(path, change) and not any(within(path, old) for old in moved)
 
 
 def _pack(entry: Entry | None) -> bytes | None:
     return entry.pack() if entry else None
 
 
+def joined(renames: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """With each that only goes on from the one before taken together with that."""
+    found: list[tuple[str, str]] = []
+    for old, new in renames:
+        found.append((found.pop()[0] if found and found[-1][1] == old else old, new))
+    return found
+
+
 def _optional_details(cause: Cause) -> dict[str, Any]:
-    names = ("mixed", "job", "dependencies", "undoes")
+    names = ("mixed", "job", "dependencies", "renames", "undoes", "by_agent")
     found = {name: value for name in names if (value := getattr(cause, name))}
     return found if cause.exit_code is None else found | {"exit_code": cause.exit_code}
 
@@ -185,8 +200,9 @@ class CheckpointStore:
             change = Change(before.get(path), now[0] if now else None)
             if change.before != change.after:
                 changes[path] = change
-        covered = {path: change for path, change in changes.items() if _matters(path, change)}
-        made, is_news = None, bool(covered or cause.dependencies)
+        moved = [old for old, _ in cause.renames]
+        covered = {p: change for p, change in changes.items() if _matters(p, change, moved)}
+        made, is_news = None, bool(covered or cause.dependencies or moved)
         with transaction(self.db):
             self.put(found)
             if is_news and cause.extends and self._can_extend(cause.extends, latest):
@@ -225,12 +241,15 @@ class CheckpointStore:
             for p, new in covered.items()
         }
         net = {path: change for path, change in net.items() if change.before != change.after}
-        touched = {*self.find(earlier).get("dependencies", ()), *cause.dependencies}
-        cause = replace(cause, dependencies=tuple(sorted(touched)))
-        if earlier != latest or not (net or touched):
+        so_far = self.find(earlier)
+        touched = sorted({*so_far.get("dependencies", ()), *cause.dependencies})
+        renames = (*((old, new) for old, new in so_far.get("renames", ())), *cause.renames)
+        cause = replace(cause, dependencies=tuple(touched), renames=renames)
+        is_empty = not (net or touched or any(old != new for old, new in joined(renames)))
+        if earlier != latest or is_empty:
             self.db.execute("DELETE FROM checkpoints WHERE id = ?", (earlier,))
             self.put_changes(earlier, {})
-            if not (net or touched):
+            if is_empty:
                 return None
             self.put_changes(made := self.add(cause.kind, cause, counts(net)), net)
             return made
@@ -246,9 +265,11 @@ class CheckpointStore:
 
     def add(self, kind: Kind, cause: Cause, numbers: dict[str, int]) -> int:
         """A checkpoint with no changes yet."""
-        details = {"command": None, "mixed": False, "label": cause.label, "counts": numbers}
+        details: dict[str, object] = {"command": None, "mixed": False, "label": cause.label}
+        details["counts"] = numbers
         if kind not in ("start", "edits"):
             details |= {"command": cause.command, **_optional_details(cause)}
+        details |= {"renames": cause.renames} if cause.renames else {}
         details |= {"asked_for": True} if cause.asked_for else {}
         query = "INSERT INTO checkpoints (at, kind, details) VALUES (?, ?, ?)"
         return int(self.db.execute(query, (time.time(), kind, json.dumps(details))).lastrowid or 0)
@@ -292,7 +313,8 @@ class CheckpointStore:
 
     def touches(self, checkpoint: Checkpoint, only: Sequence[str]) -> bool:
         """Whether it changed anything at or beneath these paths. None of them means all."""
-        if not (only and all(only)) or {*only} & {*checkpoint.get("dependencies", ())}:
+        named = {*checkpoint.get("dependencies", ()), *chain(*checkpoint.get("renames", ()))}
+        if not (only and all(only)) or not named.isdisjoint(only):
             return True
         select = "SELECT 1 FROM changes WHERE checkpoint = ?1 AND"
         query = f"{select} path = ?2 UNION ALL {select} path > ?3 AND path < ?4 LIMIT 1"

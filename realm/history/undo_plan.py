@@ -7,9 +7,9 @@ from itertools import islice
 
 from realm.git import index as git_index
 from realm.git.parts import Part, part_of
-from realm.history import codes, lines, moved_folders, obstacles, restore_plan
+from realm.history import codes, lines, moved_folders, obstacles, packed_refs, restore_plan
 from realm.history.entries import FILE, FOLDER, Change, Entry, is_gits
-from realm.history.objects import CHUNK, Damaged, Reader, Writer
+from realm.history.objects import CHUNK, Damaged, Reader, stored
 from realm.history.recorder import Recorder
 from realm.history.restore_plan import RestorePlan, is_chosen
 from realm.history.store import CheckpointStore
@@ -32,7 +32,7 @@ class UndoPlanner:
 
     def plan(self, step: Checkpoint, only: Sequence[str]) -> RestorePlan:
         store, done, left = self._store, step.get("undone_paths"), step.get("left")
-        folders = {} if only or done or left else moved_folders.find(store, step["id"])
+        folders = {} if only or done or left else moved_folders.find(store, step)
         changes = store.changes(step["id"], but=[*folders, *folders.values()])
         if done or left:
             above = {up for path in left or () for up in ancestors(path)}
@@ -43,11 +43,18 @@ class UndoPlanner:
                 and (not left or path in above or is_chosen(path, left))
             }
         wanted = {path: change.before for path, change in changes.items()}
-        plan = restore_plan.toward(store, wanted, only, step["id"])
+        renames = [] if done else step.get("renames", [])[::-1]
+        plan = restore_plan.toward(store, wanted, only, renames, step["id"])
         plan.folders = folders
+        plan.carried = {
+            p: to for p, to in plan.carried.items() if not folders.keys() & ancestors(p)
+        }
+        packed_refs.plan_by_value(self._recorder, plan, step["id"], changes, only)
         touched = (path for path in step.get("dependencies", ()) if is_chosen(path, only))
         plan.not_covered = sorted({*plan.not_covered, *touched})
         for path, (now, _) in list(plan.moves.items()):
+            if path in plan.by_value:
+                continue
             if path in changes and now != changes[path].after:
                 with suppress(Damaged):
                     if self._keep_later_change(plan, step, path, changes[path]):
@@ -147,9 +154,7 @@ class UndoPlanner:
             return None
         if (data := lines.merge(*map(self._objects.read, (after, now, before)))) is None:
             return None
-        with Writer(self._store.db, self._recorder.folder) as objects:
-            chunks = (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
-            return Entry(FILE, mode, *objects.add_file(chunks))
+        return stored(self._store.db, self._recorder.folder, data, mode)
 
 
 def is_passed(store: CheckpointStore, step: Checkpoint) -> bool:

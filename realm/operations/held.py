@@ -17,6 +17,7 @@ from realm.sync import held
 from realm.sync.review import Review
 
 _MAX_HOSTS = 1000
+_AGENTS_OPERATIONS = {*"run detach read write edit ls undo may_run may_read may_write".split()}
 
 
 class SettleParams(PathsParams):
@@ -52,13 +53,16 @@ async def review(call: Call, params: ReviewParams) -> results.Review:
 
 def _summary(recorder: Recorder, audit: Path, since: int | str | None) -> results.Summary:
     checkpoint, at = summary.start(recorder.store, since)
-    found, start = summary.of_steps(recorder, checkpoint, at), timestamp(at)
-    found["looked_at"] = at if at and since is None else None
+    found = summary.of_steps(recorder, checkpoint, at, is_asked=since is not None)
+    start = timestamp(at)
     reached = reader.since(audit, start, "connection")
     found["hosts"] = sorted({record["host"] for record in reached})[:_MAX_HOSTS]
-    refusals = reader.denials(audit, WHY_LIMIT, start)
-    found["refusals"] = [one for one in refusals if one["code"] != errors.CHANGE_HELD]
+    found["refusals"] = reader.denials(audit, WHY_LIMIT, start, _is_the_sandboxes)
     return found
+
+
+def _is_the_sandboxes(denial: reader.Record) -> bool:
+    return denial["code"] != errors.CHANGE_HELD and denial.get("op", "run") in _AGENTS_OPERATIONS
 
 
 async def _settle(call: Call, params: SettleParams, *, accepting: bool) -> results.Settled:

@@ -217,6 +217,8 @@ class GitChange(TypedDict):
     git_folder: str
     #: If it takes commits off a branch, or drops a stash.
     dropped: DroppedTip | None
+    #: A commit that it puts on a branch, and that the repository no longer has.
+    missing: str | None
 
 
 class Checkpoint(Reply):
@@ -238,8 +240,11 @@ class Checkpoint(Reply):
     job: NotRequired[bool]
     #: The dependency folders in which the command added or removed packages.
     dependencies: NotRequired[list[str]]
+    #: What was renamed as a whole: each old path with the new one.
+    renames: NotRequired[list[list[str]]]
     #: For an undo, its step.
     undoes: NotRequired[int]
+    by_agent: NotRequired[bool]
     #: Only in a log.
     git: NotRequired[list[GitChange]]
 
@@ -284,7 +289,7 @@ class Restored(ChangeList):
     git: list[GitChange]
     #: The refs that keep the commits which this takes off a branch.
     kept_refs: list[str]
-    #: Folders that go back whole, each with where to.
+    #: What goes back whole, each with where to.
     moved_back: dict[str, str]
     #: Files that keep their later changes, and logs that are left to the job that writes them.
     merged: list[str]
@@ -334,6 +339,8 @@ class Summary(ChangeList):
     looked_at: float | None
     steps: int
     failed_steps: int
+    #: How many of the steps have been evicted. Only their paths are still known.
+    evicted_steps: int
     git: list[GitChange]
     dependencies: list[str]
     hosts: list[str]

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from realm import workers
-from realm.history.entries import FILE, is_gits, kind_of
+from realm.history.entries import FILE, FOLDER, is_gits, kind_of
 from realm.policy.dependencies import is_package
 from realm.sync import first_copy, notices
 from realm.sync.base import HELD, MOUNT, SECRET, Base
@@ -16,6 +16,7 @@ from realm.sync.scan import Scan
 from realm.sync.secrets import Secrets
 from realm.sync.side import Side
 from realm.sync.untouched import is_untouched
+from realm.workspace import watcher
 from realm.workspace.tree import ancestors, parent_of
 from realm.workspace.watcher import Hints, Listener
 
@@ -60,6 +61,8 @@ class Changes:
         theirs = self._scan(current, current.copy, in_copy)
         if current.first:
             current.plain = first_copy.take_plain(mine.changed, self._secrets)
+        for side, scan in () if current.first else ((current.folder, mine), (current.copy, theirs)):
+            scan.changed |= self._gone_meanwhile(side, scan)
         current.add(mine.changed, theirs.changed)
         # A crash has left those.
         for path in theirs.temporary if is_new else ():
@@ -117,9 +120,22 @@ class Changes:
         self._said.update(scan.special, scan.unknown)
         return scan
 
-    def _peek(self) -> Hints:
-        """What has changed in the copy since the round began. The next round still hears of it."""
-        listener = self._listeners["copy"]
+    def _gone_meanwhile(self, side: Side, scan: Scan) -> dict[str, None]:
+        """A folder may have been moved into a new one just before that was scanned."""
+        if FOLDER not in map(kind_of, scan.changed.values()):
+            return {}
+        rows = self._base.rows(self._peek(side.name).paths - scan.changed.keys()).items()
+        were = (p for p, row in rows if (getattr(row, side.name) or b"")[:1] == FOLDER)
+        gone = []
+        for path in were:
+            with suppress(PermissionError):
+                gone += [path] * (not is_gits(path) and not side.look(path))
+        inside = (path for top in gone for path in self._base.stamps_beneath(side.name, top))
+        return dict.fromkeys([*gone, *inside])
+
+    def _peek(self, side: watcher.Side = "copy") -> Hints:
+        """What has changed since the round began. The next round still hears of it."""
+        listener = self._listeners[side]
         listener.give(hints := listener.take())
         return hints
 

@@ -115,8 +115,8 @@ class Renames:
                 current.wait(path)
             current.again.update((old, new))
             return
-        has_history = out and current.recorder.coverage.settings.enabled
-        if has_history:
+        has_history = current.recorder.coverage.settings.enabled
+        if has_history and out:
             files = (path for path, row in rows.items() if row.folder and not row.role & MOUNT)
             current.recorder.keep({path: seen_in(rows[path].folder) for path in files}, Cause())
         try:
@@ -136,15 +136,21 @@ class Renames:
         current.again.update((old, new))
         current.has_renamed = True
         if has_history:
-            self._record(old, new)
+            self._record(old, new, out)
 
-    def _record(self, old: str, new: str) -> None:
-        current, store = self._round, self._round.recorder.store
-        stored = store.lookups([old, *store.stamps_beneath(old)])
+    def _record(self, old: str, new: str, out: bool) -> None:
+        """The user's own too, or a job's next write would come between its two halves."""
+        current, recorder = self._round, self._round.recorder
+        stored = recorder.store.lookups([old, *recorder.store.stamps_beneath(old)])
+        if not stored[old] or recorder.store.entry(new):
+            return
+        if parent := parent_of(new):
+            recorder.keep({parent: current.folder.look(parent)}, Cause())
         found: dict[str, Found] = dict.fromkeys(stored)
         found |= {new + path[len(old) :]: one for path, one in stored.items()}
-        cause = replace(current.moment.cause, extends=current.step)
-        current.step = store.record(cause, found)[0] or current.step
+        cause = replace(current.moment.cause, extends=current.step) if out else Cause()
+        made, _ = recorder.store.record(replace(cause, renames=((old, new),)), found)
+        current.step = made if out else current.step
 
 
 def _on(pair: Pair, side: Side) -> Seen | None:

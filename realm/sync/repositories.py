@@ -20,7 +20,7 @@ from realm.sync.base import LANDMARK
 from realm.sync.git_folders import GitFolders, common_of
 from realm.sync.git_objects import ObjectSync, add_folders
 from realm.sync.git_refs import PackedCache
-from realm.sync.git_state import StateSync
+from realm.sync.git_state import STASH, StateSync
 from realm.sync.host_run import RUNS, HostRun
 from realm.sync.round import Pair, Round, Unit, of_bytes
 from realm.workspace.tree import SHARED, ancestors, parent_of
@@ -202,9 +202,9 @@ class _Repository:
                 self._drop_lock(pair)
                 continue
             is_work = part is Part.OBJECT or (pair.copy and part is Part.REF)
-            is_void = pair.copy_changed and (
-                (is_replaced and not is_work) or self._is_foreign(folder, part)
-            )
+            # All work trees share the stash.
+            is_foreign = not pair.path.endswith(f"logs/{STASH}") and self._is_foreign(folder, part)
+            is_void = pair.copy_changed and ((is_replaced and not is_work) or is_foreign)
             if is_void and self._is_made_outside(folder):
                 current.settle(pair)
                 continue

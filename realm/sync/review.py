@@ -19,6 +19,7 @@ from realm.protocol import results
 from realm.sync import held, own_bytes
 from realm.sync.databases import BOTH_WROTE
 from realm.sync.held import Held
+from realm.sync.host_run import RUNS
 from realm.text import abbreviate
 from realm.workspace.tree import SHARED, ancestors
 
@@ -72,7 +73,7 @@ class Review:
         tick = self._recorder.advance
         listed, rows = patch.with_patches(objects, changes, tick, is_secret, with_git=True), []
         for number, row in enumerate(listed["paths"]):
-            one, is_searched = by_path[row["path"]], number < _SEARCHED_FILES and not row["git"]
+            one, is_searched = by_path[row["path"]], number < _SEARCHED_FILES
             details = {"reason": one.reason, "in_force": one.in_force, "command": one.command}
             details["commit"] = self._carrier(one, objects) if is_searched else None
             details["warning"] = self._warning(one)
@@ -102,6 +103,8 @@ class Review:
         recorder, entry = self._recorder, one.entry
         top = SHARED if SHARED in recorder.grafts else ".git"
         tips = [commit for commit, users in own_bytes.tips_of(recorder.store, top) if not users]
+        if one.reason != RUNS or is_gits(one.path):
+            return None
         if not (tips and entry and entry.kind == FILE) or entry.size > _SEARCHED_BYTES:
             return None
         name = blob_id(objects.read(entry), len(tips[0]))

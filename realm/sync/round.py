@@ -137,6 +137,7 @@ class Round:
         self.actions: list[tuple[str, Callable[[], None]]] = []
         #: The paths in the folder that those have changed, for the step.
         self.rewritten: list[str] = []
+        self.moved: list[tuple[str, str]] = []
         #: The dependency folders whose packages a command has changed, and those that it has made.
         self.touched: set[str] = set()
         self.adopted: set[str] = set()
@@ -264,6 +265,7 @@ class Round:
         self.folder.make_parents(new)
         writer.move_path(self.folder.tree, old, new)
         self.rewritten += [old, new]
+        self.moved.append((old, new))
 
     def each(self, pairs: Iterable[Pair], handle: Callable[[Pair], object]) -> None:
         """One that changes meanwhile, or cannot be read, waits for the next round."""

@@ -17,7 +17,7 @@ from realm.history.entries import (
     kind_of,
     seen_in,
 )
-from realm.history.objects import CHUNK, Writer
+from realm.history.objects import CHUNK, Writer, in_chunks
 from realm.history.seal import chunks_of
 from realm.history.store import Cause, Found
 from realm.history.writer import NotNow
@@ -36,7 +36,7 @@ def contents_of(current: Round, side: Side, path: str, crossing: Crossing) -> It
     """In chunks, as the store takes them. `side` is the one that the crossing starts from."""
     assert crossing.seen
     if (data := crossing.contents) is not None:
-        yield from (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+        yield from in_chunks(data)
     elif crossing.scratch:
         with open(crossing.scratch, "rb") as file:
             yield from chunks_of(file.fileno(), crossing.seen.size, current.recorder.advance)
@@ -89,7 +89,8 @@ class Saving:
     def save_the_users(self, edits: Cause) -> tuple[int | None, dict[str, Found]]:
         """Their edits, and what is about to be replaced. Gives what `Recorder.keep` does."""
         current = self._round
-        changed = (path for path, pair in current.settled.items() if pair.folder_changed)
+        pairs = current.settled.items()
+        changed = (p for p, pair in pairs if pair.folder_changed and not current.is_borrowed(p))
         edited = [p for p in changed if p[0] != "/" and p not in current.moment.reserved]
         if current.first:
             edited = []

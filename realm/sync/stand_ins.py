@@ -154,6 +154,13 @@ class StandIns:
                 p for p in current.open.values() if p.copy_changed and kind_of(p.copy) == FILE
             )
             current.each([pair for pair in changed if pair.path not in self._rows], check)
+        pairs = filter(None, map(current.open.get, self._rows))
+        sources = {p.path: by_identity.get(_identity(p.copy), p.path) for p in pairs if p.copy}
+        if swapped := sorted(path for path, source in sources.items() if source != path):
+            current.notices.append(
+                "a command moved stand-ins onto one another, but your secrets have stayed where "
+                f"they were; move them yourself if need be: {abbreviate(swapped)}"
+            )
         if kept:
             current.notices.append(
                 f"a copy of a secret's stand-in stays in the sandbox: {abbreviate(kept)}"

@@ -89,7 +89,8 @@ class Transfer:
             pair.copy = pair.copy or current.copy.look(pair.path)
         if current.rewritten and self._history:
             now = {path: current.folder.look(path) for path in current.rewritten}
-            step, _ = self._recorder.keep(now, self._cause, current.rewritten)
+            cause = replace(self._cause, renames=tuple(current.moved))
+            step, _ = self._recorder.keep(now, cause, current.rewritten)
             current.step = step or current.step
 
     def _save(self) -> dict[str, Change]:

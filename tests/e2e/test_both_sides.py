@@ -1,33 +1,16 @@
 """What happens when the user and the sandbox work on the same thing."""
 
 import os
-import subprocess
 
 import pytest
 from scaffolding import eventually, put
 from user import Nap, refused
 
 
-def while_a_command_runs(user, script, meanwhile):
-    """Neither side's change crosses before the other has made its own."""
-    daemon = user.json("up")["daemon_pid"]
-    wait = f"echo began; read x; {script}; echo done"
-    command = user.start("run", "--", "sh", "-c", wait, stdin=subprocess.PIPE, bufsize=0)
-    assert command.stdout.readline() == b"began\n"
-    user.outside(f"kill -STOP {daemon}")
-    try:
-        command.stdin.write(b"\n")
-        assert command.stdout.readline() == b"done\n"
-        user.outside(meanwhile)
-    finally:
-        user.outside(f"kill -CONT {daemon}")
-    return command.communicate()[1].decode()
-
-
 def test_every_held_version_is_shown_and_accept_drops_none_unseen(user, box):
     put(user.project / "a", "start\n")
     for number in (1, 2):
-        while_a_command_runs(user, f"echo theirs{number} >a", f"echo mine{number} >a")
+        user.at_once(f"echo theirs{number} >a", f"echo mine{number} >a")
     shown = user.realm("review").stdout.decode()
     assert ("+theirs1" in shown, "+theirs2" in shown) == (True, True)
     box.accept()
@@ -37,7 +20,7 @@ def test_every_held_version_is_shown_and_accept_drops_none_unseen(user, box):
 
 def test_accept_never_takes_the_users_commit_off_a_branch(user, repo):
     commit = "git commit -q --allow-empty -m"
-    assert "git merge" in while_a_command_runs(user, f"{commit} theirs", f"{commit} mine")
+    assert "git merge" in user.at_once(f"{commit} theirs", f"{commit} mine")
     done = user.realm("accept", "--yes")
     assert (done.returncode, b"1 commit taken off main" in done.stderr) == (1, True)
     assert user.outside("git log --format=%s; git status -s") == "mine\nfirst"
@@ -52,7 +35,7 @@ def test_a_stash_and_its_pop_leave_the_users_own_edit_to_what_the_host_runs(user
 
 def test_lines_that_both_add_to_a_log_are_all_kept(user, box):
     put(user.project / "app.log", "start\n")
-    while_a_command_runs(user, "echo theirs >>app.log", "echo mine >>app.log")
+    user.at_once("echo theirs >>app.log", "echo mine >>app.log")
     assert user.out("cat app.log") == user.outside("cat app.log") == "start\nmine\ntheirs"
     assert box.review()["held"] == []
 
@@ -140,3 +123,10 @@ def test_the_user_hears_what_becomes_of_an_install_beside_a_job(user, box):
     put(user.project / "node_modules/b")
     box.kill(job["id"])
     assert b"both made node_modules" in user.sh("true").stderr
+
+
+def test_the_user_hears_that_secrets_stay_when_their_folders_are_swapped(user):
+    for name in ("blue", "green"):
+        put(user.project / name / ".env", f"KEY=canary-{name}")
+    assert b"have stayed" in user.sh("mv blue t; mv green blue; mv t green").stderr
+    assert user.outside("cat blue/.env") == "KEY=canary-blue"

@@ -47,11 +47,9 @@ def test_an_editors_refresh_of_the_index_is_no_change(user, repo, box):
 
 
 def test_when_both_commit_the_users_stands_and_the_sandboxes_stays_reachable(user, repo, box):
-    (lock := repo / ".git/index.lock").touch()
-    user.sh("echo s >>README; git stash -q; git commit -q --allow-empty -m theirs")
-    lock.unlink()
-    user.outside("git commit -q --allow-empty -m mine")
-    assert b"refs/realm/held/heads/main-" in user.sh("true").stderr
+    commit = "git commit -q --allow-empty -m"
+    said = user.at_once(f"echo s >>README; git stash -q; {commit} theirs", f"{commit} mine")
+    assert "refs/realm/held/heads/main-" in said
     agree(user)
     assert user.outside("git log --format=%s") == "mine\nfirst"
     assert {"theirs", "mine"} < set(
@@ -122,3 +120,12 @@ def test_a_commit_of_a_job_arrives_while_it_runs(user, repo, box):
     named = "$(cut -c42-81 .git/logs/HEAD)"
     look = f"git log --format=%s; git rev-list --objects --all {named}"
     eventually(lambda: user.outside(look).startswith("20"))
+
+
+def test_a_stash_works_in_a_linked_worktree(user, repo):
+    user.outside("git worktree add -q ../linked; echo mine >../linked/README")
+    there = {"cwd": repo.parent / "linked"}
+    assert user.sh("git stash -q", **there).stderr == b""
+    agree(user, **there)
+    user.out("git stash pop -q", **there)
+    assert user.outside("cat README; git stash list", **there) == "mine"

@@ -1,6 +1,5 @@
 """History through the CLI and the SDK, with real commands in the sandbox."""
 
-import json
 import os
 import shutil
 import signal
@@ -199,14 +198,3 @@ def test_an_edit_beside_a_detached_job_is_never_an_agents_to_undo(user, box):
     with pytest.raises(realm.RealmError, match="NOTHING_TO_UNDO"):
         box.undo(careful=True)
     assert (user.project / "notes").read_text() == "mine"
-
-
-def test_undoing_a_move_with_edits_names_the_secrets_and_dependencies_that_went_along(user):
-    for name in ("main.js", "other.js", ".env", "node_modules/x", "__pycache__/x"):
-        put(user.project / "web" / name, "text")
-    user.out("mv web app; echo new >app/main.js")
-    done = user.realm("undo", "--yes", "--json")
-    assert done.returncode == 1
-    stranded = ["app/.env", "app/node_modules", "web/.env", "web/node_modules"]
-    assert json.loads(done.stdout)["not_covered"] == stranded
-    assert sorted(os.listdir(user.project / "web")) == ["main.js", "other.js"]

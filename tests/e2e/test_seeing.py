@@ -178,3 +178,33 @@ def test_review_sums_up_what_is_new_since_the_last_look(user, repo, port):
     again = said(user, "review")
     assert ("0 steps" in again, "files.test" in again, ".mcp.json" in again) == (True, False, True)
     assert "added   old" in said(user, "review", "--since", "1")
+
+
+def test_review_shows_the_sandboxes_net_work_and_none_of_the_users(user, repo, box):
+    commit = "git commit -q --allow-empty -m"
+    box.run("echo reviewed >seen")
+    box.review(seen=True)
+    box.undo(careful=True)
+    box.run(f"git mv README moved; {commit} first-of-two")
+    user.outside(f"{commit} mine")
+    box.run(f"{commit} second-of-two; touch dropped kept")
+    box.undo(["dropped"])
+    refused(user.realm("log", "/etc"), "PATH_ESCAPE", 1)
+    found = box.review(summary=True)["summary"]
+    assert {row["path"]: row["change"] for row in found["paths"]} == {
+        "kept": "added", "moved": "renamed", "seen": "deleted"
+    }  # fmt: skip
+    subjects = [commit["subject"] for change in found["git"] for commit in change["commits"]]
+    assert (subjects, found["refusals"]) == (["first-of-two", "second-of-two"], [])
+
+
+def test_review_still_names_what_an_evicted_step_changed(user, box):
+    user.configure("history.max_store_mb = 3")
+    box.review(seen=True)
+    box.run("echo x >planted")
+    for _ in range(6):
+        box.run("head -c 1M /dev/urandom >data")
+    box.gc()
+    shown = said(user, "review")
+    assert ("7 steps" in shown, "planted" in shown, "did not fit" in shown) == (True, True, True)
+    said(user, "diff", "--since", shown.partition("--since ")[2].split()[0])

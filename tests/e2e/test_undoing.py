@@ -228,7 +228,7 @@ def test_a_moved_folder_goes_back_with_all_that_it_holds_by_now(user, box):
     assert user.sh("mv web app").stderr == b""
     put(user.project / "app/main.js", "mine")
     done = undo(user)
-    assert (done.returncode, b"move back   app/ to web/" in done.stdout) == (0, True)
+    assert (done.returncode, b"move back   app to web" in done.stdout) == (0, True)
     listing = "ls; cat web/main.js web/node_modules/x web/.env"
     assert (user.outside(listing), user.out(listing)) == ("web\nminetexttext", "web\nminetext")
     assert box.diff(box.log()["checkpoints"][0]["id"])["counts"]["deleted"] == 2
@@ -243,3 +243,54 @@ def test_a_small_change_to_a_large_file_is_made_and_undone_in_place(user):
     assert file.read_bytes().strip(b"\0") == b"xy"
     undo(user)
     assert (file.read_bytes() == bytes(70 << 20), file.stat().st_ino) == (True, inode)
+
+
+@pytest.mark.parametrize("how", [["undo"], ["restore", "1"]])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mv dev staging; mv prod live",
+        "mkdir -p x/y; mv dev x/y/dev",
+        "mv dev app; echo more >>app/main; chmod 700 app",
+        "mv dev/node_modules prod/",
+    ],
+)
+def test_secrets_and_dependencies_go_back_to_their_own_folders(user, script, how):
+    for name in ("dev/main", "prod/main", "dev/node_modules/x"):
+        put(user.project / name, "the same")
+    for name in ("dev", "prod"):
+        put(user.project / name / ".env", f"KEY=canary-{name}")
+    before = snapshot(user.project)
+    user.out(script)
+    after, done = snapshot(user.project), user.json(*how, "--yes")
+    assert (snapshot(user.project), done["not_covered"]) == (before, [])
+    assert user.out("cat */.env dev/node_modules/x") == "KEY=\nKEY=\nthe same"
+    user.realm("restore", str(done["saved"]), "--yes")
+    assert snapshot(user.project) == after
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["git branch x/y", "git commit -q --allow-empty -m two", "git branch -D old"],
+)
+def test_refs_come_back_by_value_after_git_has_packed_them(user, repo, script):
+    before = user.outside("git branch old; git for-each-ref refs/heads")
+    user.out(script)
+    user.outside("git gc -q")
+    assert undo(user).returncode == 0
+    assert user.outside("git for-each-ref refs/heads; git fsck --no-dangling 2>&1") == before
+
+
+def test_a_branch_does_not_come_back_without_its_commit(user, repo):
+    user.outside("git branch x $(git commit-tree -m lone HEAD^{tree})")
+    user.out("git branch -D x")
+    user.outside("git reflog expire --expire=now --all; git gc -q --prune=now")
+    assert "realm restore" in refused(undo(user), "UNDO_CONFLICT", 1)
+    user.realm("restore", "1", "--yes")
+    assert user.outside("git log --format=%s x") == "lone"
+
+
+def test_a_commit_that_only_a_tag_held_stays_reachable(user, repo):
+    user.out("git tag lone $(git commit-tree -m lone HEAD^{tree})")
+    undo(user)
+    assert "lone" in user.outside("git tag; git log --format=%s --glob=refs/realm/undone")
