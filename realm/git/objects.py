@@ -5,12 +5,14 @@ import io
 import logging
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 lazy from dulwich.object_format import SHA1, SHA256
 lazy from dulwich.object_store import DiskObjectStore, tree_lookup_path
+lazy from dulwich.objects import ShaFile
 lazy from dulwich.pack import load_pack_index_file
 lazy from dulwich.walk import Walker
 
@@ -57,6 +59,25 @@ def _reading() -> Iterator[None]:
         return
     except Exception as error:
         log.info("cannot read a git object: %r", error)
+
+
+def loose_ids_at(
+    commit: bytes, paths: Iterable[bytes], read: Callable[[str], bytes | None]
+) -> Iterator[tuple[bytes, bytes]]:
+    """The id at each of `paths` in a commit, as far as loose objects tell. `read` gives those."""
+
+    @cache
+    def load(name: bytes) -> Any:
+        if not (data := read(f"{name[:2].decode()}/{name[2:].decode()}")):
+            raise KeyError(name)
+        kind = SHA256 if len(name) == 64 else SHA1
+        return ShaFile.from_file(io.BytesIO(data), object_format=kind, max_size=_MAX_BYTES)
+
+    for path in paths:
+        found = None
+        with _reading():
+            found = tree_lookup_path(load, load(commit).tree, path)[1]
+        yield from [(path, found)] if found else ()
 
 
 class Objects:

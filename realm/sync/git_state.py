@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from blake3 import blake3
 
 from realm.git import config as git_config
 from realm.git import index as git_index
 from realm.git import refs
-from realm.git.objects import blob_id
+from realm.git.objects import blob_id, loose_ids_at
 from realm.git.repository import Repositories
 from realm.history.entries import FILE, FOLDER, Entry, kind_of
 from realm.history.objects import digest_of
@@ -64,6 +64,7 @@ class StateSync:
         self._refs = RefSync(current, top, unit, cache)
         #: The bytes that each changed file's version was made from, by side.
         self._read: dict[tuple[str, str], bytes] = {}
+        self._users = Repositories(current.rules.workspace)
         self._rescued: list[str] = []
 
     def decide(
@@ -128,6 +129,13 @@ class StateSync:
             tree = self._tree_of(folder) if index and verdicts[pair.path] is OUT else None
             if index and tree and (why := self._objection(index, f"{tree}/".removeprefix("./"))):
                 reasons[folder] = why
+        # git may have made a commit from an index that has since been turned down.
+        tips = {_key(name): value for name, value in self._refs.copy.items()}
+        heads = (pair.path for _, pair in files if pair.name == "HEAD")
+        tips |= {path: refs.value_in(self._read.get(("copy", path), b"")) for path in heads}
+        for key, unit in units.items():
+            if verdicts[key] is OUT and (tip := tips.get(key)) and unit not in reasons:
+                reasons |= {unit: why} if (why := self._commits_a_stand_in(tip, unit)) else {}
         for key, unit in units.items():
             if verdicts[key] is OUT and unit in reasons:
                 verdicts[key] = CONFLICT
@@ -184,37 +192,43 @@ class StateSync:
 
     def _objection(self, index: bytes, way: str) -> str | None:
         current = self._round
-        users = Repositories(current.rules.workspace)
-
-        def is_new(path: str) -> bool:
-            return not ((found := users.around(path)) and found[0].staged_id(found[1]))
-
         for name in git_index.submodules(index):
             path = way + os.fsdecode(name)
             among = any(
                 up.rpartition("/")[2] in NAMES or current.base.marked.get(up, NO_ROW).role & MOUNT
                 for up in (path, *ancestors(path))
             )
-            if among and is_new(path):
+            if among and self._is_new(path):
                 return f"it stages {path}, a repository among dependencies, which git would enter"
-        untracked = {
-            p: row
-            for p, row in current.base.with_role(SECRET).items()
-            if not is_tracked(row) and p.startswith(way)
-        }
-        named = [
-            path
-            for path in untracked
-            if git_index.may_name(index, os.fsencode(path[len(way) :]) + b"\0")
-        ]
+        named = [one for one in self._secrets(way) if git_index.may_name(index, one + b"\0")]
         staged = git_index.staged(index) if named else {}
-        for path in named:
-            name = staged.get(os.fsencode(path[len(way) :]), b"").hex().encode()
-            data = current.copy.contents(path) or b""
-            is_stand_in = digest_of(data) == untracked[path].note[:32]
-            if name and name == blob_id(data, len(name)) and is_stand_in and is_new(path):
+        return self._stand_in(way, ((n, staged[n].hex().encode()) for n in named if n in staged))
+
+    def _commits_a_stand_in(self, commit: bytes, folder: str) -> str | None:
+        if commit.startswith(b"ref: ") or not (tree := self._tree_of(folder)):
+            return None
+        way, objects = f"{tree}/".removeprefix("./"), f"{self._prefix}objects"
+        contents = self._round.copy.contents
+        found = loose_ids_at(commit, self._secrets(way), lambda one: contents(f"{objects}/{one}"))
+        return self._stand_in(way, found)
+
+    def _secrets(self, way: str) -> list[bytes]:
+        """The untracked ones in a work tree, from its top."""
+        rows = self._round.base.with_role(SECRET).items()
+        paths = (path for path, row in rows if not is_tracked(row) and path.startswith(way))
+        return [os.fsencode(path[len(way) :]) for path in paths]
+
+    def _stand_in(self, way: str, blobs: Iterable[tuple[bytes, bytes]]) -> str | None:
+        current = self._round
+        for name, blob in blobs:
+            data = current.copy.contents(path := way + os.fsdecode(name)) or b""
+            is_stand_in = digest_of(data) == current.base.marked[path].note[:32]
+            if blob == blob_id(data, len(blob)) and is_stand_in and self._is_new(path):
                 return f"it stages the stand-in for {path}, which could overwrite your secret"
         return None
+
+    def _is_new(self, path: str) -> bool:
+        return not ((found := self._users.around(path)) and found[0].staged_id(found[1]))
 
     def _carry_ref(self, name: str, verdict: Verdict, reason: str) -> None:
         current, sync = self._round, self._refs

@@ -224,6 +224,14 @@ def test_nor_is_one_that_the_project_would_not_ignore(user, repo, how):
     assert (repo / "forced.key").read_text() == CANARY
 
 
+@pytest.mark.parametrize("first", ["true", "git checkout -q --detach"])
+def test_nor_does_a_commit_bring_one_out_that_the_index_no_longer_stages(user, repo, first):
+    put(repo / "keys/forced.key", CANARY)
+    commit = f"{first}; git add -f keys; git commit -qm next; git rm -qr --cached keys"
+    assert b"stages the stand-in" in user.attempt(commit).stderr
+    assert user.outside("git log --format=%s") == "first"
+
+
 def test_history_neither_stores_nor_shows_nor_touches_one(user, box):
     put(user.project / ".env", CANARY)
     box.run("echo ordinary >a")
