@@ -129,6 +129,10 @@ class Process(ABC):
         Raises `COMMAND_NOT_STARTED` only if it surely never ran: it is then sent again.
         """
 
+    async def launched(self) -> bool:
+        """Before `wait`, wait for the program to start. False if it is known to have ended."""
+        return True
+
     async def wait_for_all(self) -> None:  # noqa: B027
         """After a lingering exit, wait for the last background process."""
 
@@ -236,6 +240,26 @@ class Browsable(Protocol):
     """A sandbox whose own files the host can reach, so that `read` and `write` work in its /tmp."""
 
     def root_on_host(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A folder in which commands see the host's `lower`, and whose changes stay in `upper`."""
+
+    target: str
+    #: None if the host has no such folder.
+    lower: str | None
+    upper: str
+    #: An empty folder beside `upper`.
+    work: str
+
+
+@runtime_checkable
+class Layering(Protocol):
+    """A sandbox that can be shown the host's package caches. Any other starts with empty ones."""
+
+    async def layer(self, wanted: Sequence[Layer]) -> None:
+        """Follow no symlink on the way to a target. If need be, show `upper` alone."""
 
 
 @dataclass(frozen=True)
@@ -475,3 +499,65 @@ def operation[P: Model](
         return Operation(params, handler, mutation, description, audit, step, needs, gated_if)
 
     return declare
+
+
+# Tools. In their paths, `~` is the user's home. One with a `$NAME` that is not set is passed over.
+
+
+@dataclass(frozen=True)
+class ToolSettings:
+    """A settings file. The sandbox's home gets a copy that has only these `keys`."""
+
+    #: Its place in the sandbox's home.
+    name: str
+    #: `lines` are `key=value`, and `words` are `key value`.
+    format: Literal["lines", "words", "ini", "toml", "yaml", "xml"]
+    #: Patterns such as `source.*.registry`. Each brings all that is beneath it.
+    keys: Sequence[str]
+    #: The files to take it from, of which a later one wins. By default, `~/NAME`.
+    paths: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class ToolFolder:
+    """A folder that the sandbox is shown read-only, at the same path."""
+
+    #: The first that is not passed over counts.
+    paths: Sequence[str]
+    #: The variable that tells the tool inside where it is.
+    variable: str = ""
+    #: Patterns for what to show of it.
+    parts: Sequence[str] = ("",)
+
+
+@dataclass(frozen=True)
+class ToolCache:
+    """A cache that commands can use and add to, while the host's stays as it is."""
+
+    #: The first that is not passed over counts.
+    paths: Sequence[str]
+    #: Its place in the sandbox's home. With none, it has the same path as on the host.
+    name: str = ""
+    #: Text to add to files in the sandbox's home, in which `{}` is the cache's path.
+    named_in: Mapping[str, str] = field(default_factory=dict)
+    #: Patterns for the folders in it that stay out.
+    without: Sequence[str] = ()
+    #: The variable that tells the tool inside where it is.
+    variable: str = ""
+
+
+@dataclass(frozen=True)
+class Tool:
+    """What one of the user's tools needs, to work in the sandbox as it does outside."""
+
+    #: Patterns for the variables that cross, without any credential in them.
+    variables: Sequence[str] = ()
+    #: The variables and keys that name a file of certificates. Only the certificates cross.
+    certificates: Sequence[str] = ()
+    #: Variables that are always set. `{workspace}` is the workspace's path.
+    sets: Mapping[str, str] = field(default_factory=dict)
+    settings: Sequence[ToolSettings] = ()
+    folders: Sequence[ToolFolder] = ()
+    caches: Sequence[ToolCache] = ()
+    #: If any are given, `sets` and `caches` count only when one of them is on `PATH`.
+    programs: Sequence[str] = ()

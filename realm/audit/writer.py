@@ -11,10 +11,10 @@ import trio
 
 from realm.audit import chain
 from realm.audit.chain import Head
-from realm.audit.redaction import redacted
 from realm.folders import make_private
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.policy.redaction import redacted
 from realm.protocol.timestamps import timestamp
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,9 @@ from realm.cli import confirmation, options
 
 _MEANINGS = {
     "pass_env": "commands get these variables of yours",
+    "env": "commands get this variable",
+    "network.forward": "programs on this machine can reach these ports of the sandbox",
+    "files.show": "commands can read these, but for their secrets",
     "network": "commands can reach these, and send them the project's files",
     "files.read_only": "commands can read these, and cannot change them",
     "files.writable": "commands can change these, and undo does not cover them",
@@ -28,7 +31,8 @@ _MEANINGS = {
     multiple=True,
     metavar="PATH",
     type=click.Path(readable=False),
-    help="Show a hidden file to commands, or let them change a protected one.",
+    help="Show a hidden file, or let commands change a protected one. Outside the project: "
+    "show it read-only, without its secrets.",
 )
 @click.option(
     "--share",
@@ -38,12 +42,14 @@ _MEANINGS = {
     type=click.Path(readable=False),
     help="Let commands use this part of your folder directly, with no filter and no undo.",
 )
+@click.option("--env", "variables", multiple=True, metavar="NAME", help="Pass this variable.")
 @click.option("--private", is_flag=True, help="The host may have a private address, as on a VPN.")
 @click.option("--remove", is_flag=True, help="Take it back.")
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
 def allow(
     files: tuple[str, ...],
     shared: tuple[str, ...],
+    variables: tuple[str, ...],
     private: bool,
     remove: bool,
     hosts: tuple[str, ...],
@@ -56,8 +62,8 @@ def allow(
       realm allow localhost:5432      a service on this machine
       realm allow pypi npm            presets; also cargo, go, github, claude, codex, gemini
     """
-    if not (files or shared or hosts):
-        raise click.UsageError("name a host, a preset, a --file or a --share")
+    if not (files or shared or variables or hosts):
+        raise click.UsageError("name a host, a preset, a --file, a --share or an --env")
     box, names = options.box(), []
     result: dict[str, Any] = {}
     if hosts:
@@ -66,6 +72,9 @@ def allow(
     if files:
         result |= box.allow_files(options.from_here(files), remove=remove)
         names += result["paths"]
+    if variables:
+        result |= box.allow_env(*variables, remove=remove)
+        names += (f"${name}" for name in variables)
     lines = [f"allowed: {name}" for name in names]
     if shared:
         result |= box.share(options.from_here(shared), remove=remove)
@@ -84,7 +93,7 @@ def _ports(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]
 @click.option("--remove", is_flag=True, help="Stop forwarding it.")
 @click.argument("ports", metavar="[HOST_PORT:]PORT", callback=_ports)
 def forward(remove: bool, ports: tuple[int, int]) -> None:
-    """Publish a port of the sandbox on this machine's loopback, until `realm down`."""
+    """Publish a port of the sandbox on this machine's loopback, whenever the sandbox is up."""
     done = options.box().forward(*ports, remove=remove)
     outcome = "is no longer forwarded" if remove else f"leads to port {done['port']} in the sandbox"
     options.show(done, [f"localhost:{done['host_port']} {outcome}"])

@@ -86,6 +86,7 @@ class AsyncBox:
     ls = _awaited(Box.ls)
     allow = _awaited(Box.allow)
     allow_files = _awaited(Box.allow_files)
+    allow_env = _awaited(Box.allow_env)
     share = _awaited(Box.share)
     review = _awaited(Box.review)
     accept = _awaited(Box.accept)

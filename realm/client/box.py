@@ -253,6 +253,10 @@ class Box:
     def allow_files(self, paths: Sequence[StrPath], *, remove: bool = False) -> results.Exposed:
         return self._call("expose", paths=arguments.paths(paths), remove=remove)
 
+    def allow_env(self, *names: str, remove: bool = False) -> results.Passed:
+        """Let commands have these variables of their caller's, from now on."""
+        return self._call("pass_variables", names=list(names), remove=remove)
+
     def share(self, paths: Sequence[StrPath], *, remove: bool = False) -> results.Shared:
         """Let commands use these of the folder's own paths directly, with no filter and no undo."""
         return self._call("share", paths=arguments.paths(paths), remove=remove)

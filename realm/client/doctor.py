@@ -59,7 +59,8 @@ class _Examination:
         return damaged
 
     def broken_plugins(self) -> list[RealmError]:
-        groups: list[Group[Any]] = [*selection.GROUPS.values(), plugins.OPERATIONS, COMMANDS]
+        others = plugins.OPERATIONS, plugins.TOOLS, COMMANDS
+        groups: list[Group[Any]] = [*selection.GROUPS.values(), *others]
         broken = []
         for group in groups:
             for name in group.names():

@@ -17,6 +17,7 @@ lazy from realm.protocol.messages import CommandEvent
 
 # How long the processes that a command leaves behind get to finish their output, as `tee` would.
 _STRAGGLER_SECONDS = 0.05
+_TAIL_BYTES = 4096
 
 
 def parameters(
@@ -34,6 +35,8 @@ class Drain:
         self._write = write
         self.reader = -1
         self._size = CHUNK
+        #: The last that has come through.
+        self.tail = b""
 
     def attach(self, loop: Loop, reader: int) -> None:
         self._loop, self.reader = loop, reader
@@ -47,6 +50,7 @@ class Drain:
         try:
             data = os.read(self.reader, self._size)
             if data:
+                self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
                 self._write(data)
         except BlockingIOError:
             return 0
@@ -82,6 +86,7 @@ class Running:
         self.keep_background = True
         self._lent: dict[str, int] = {}
         self._drains: list[Drain] = []
+        self._params: dict[str, Any] = {}
         self._outcome: dict[str, Any] | None = None
 
     def __enter__(self) -> Running:
@@ -112,7 +117,7 @@ class Running:
         return writer
 
     def start(self, params: dict[str, Any]) -> None:
-        params["streams"] = list(self._lent)
+        params["streams"], self._params = list(self._lent), params
         self.connection.request("run", params, list(self._lent.values()))
         self._close_lent()
         self.loop.watch(self.connection.fileno(), self._on_message)
@@ -126,7 +131,20 @@ class Running:
             raise
         if self._outcome is not None:
             self.flush()
+            if self._outcome["ending"] == "exited" and 0 < self._outcome["exit_code"] < 128:
+                self._outcome["notices"] += self._hints()
         return self._outcome
+
+    def _hints(self) -> list[str]:
+        params, said = self._params, b"\n".join(drain.tail for drain in self._drains)
+        text = os.fsencode(" ".join(params["argv"])[:_TAIL_BYTES]) + b"\n" + said
+        if not (said.strip() or b"$" in text or b"/" in text):
+            return []
+        details = {"text": text, "cwd": params["cwd"], "given": list(params["env"] or ())}
+        try:
+            return list(self.connection.call("explain", **details)["hints"])
+        except RealmError:
+            return []
 
     def finish(self) -> dict[str, Any]:
         while (outcome := self.turn()) is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from realm.folders import Folders
 from realm.policy import environment
+from realm.sandbox import tools
 from realm.sandbox.resolution import PolicyKey
 
 
@@ -22,7 +23,7 @@ class Client:
     key: PolicyKey = field(init=False)
 
     def __post_init__(self) -> None:
-        env = frozenset(environment.relevant(self.env).items())
+        env = frozenset((tools.relevant(self.env) | environment.relevant(self.env)).items())
         self.key = PolicyKey(env, self.code, self.search_path, self.alias)
 
     @property

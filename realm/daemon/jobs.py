@@ -82,6 +82,8 @@ class Job:
         self.breaches: dict[str, RealmError] = {}
         self.on_denial: Callable[[str], object] | None = None
         self._heard: set[str] = set()
+        #: A detached job's program runs, or the job is done.
+        self.launched = trio.Event()
         self.done = trio.Event()
         self._scope: trio.CancelScope | None = None
 
@@ -165,6 +167,7 @@ class Jobs:
         del self.running[job.id]
         # It refers to the job, and the cycle would keep the command's arguments in memory.
         job.on_denial = None
+        job.launched.set()
         job.done.set()
         if job.log:
             job.log.append(b"")

@@ -16,7 +16,8 @@ from realm.kernel.failures import bounded
 from realm.kernel.stack import Stack, for_driver
 from realm.network.service import Network
 from realm.policy import inside
-from realm.ports import Mount, Mounting, Refreshable, Sandbox, SandboxSpec
+from realm.ports import Layering, Mount, Mounting, Refreshable, Sandbox, SandboxSpec
+from realm.sandbox import home
 from realm.sandbox.resolution import ResolvedPolicy
 from realm.sync.copy import Copy
 from realm.sync.mounts import Mounted
@@ -30,6 +31,9 @@ class LiveSandbox:
         self._jobs = jobs
         self._audit = audit
         self._mounted: dict[str, Mounted] = {}
+        self._layered: set[str] = set()
+        self._layering = trio.Lock()
+        self._said: set[str] = set()
         #: Whether its mounts have been checked since it started.
         self.is_mounted = False
         self.limiter: Limiter | None = None
@@ -39,6 +43,7 @@ class LiveSandbox:
         """`tasks` is the session's nursery, which ends with the sandbox."""
         self.limiter = Limiter(sandbox, self._jobs, self._audit)
         tasks.start_soon(self.limiter.run)
+        await self._equip(sandbox, self.started)
         async with self._network.attach(sandbox, tasks):
             yield
 
@@ -54,14 +59,39 @@ class LiveSandbox:
         if self._granted - policy.granted or any(
             m.kind == "write" or not refreshable for m in added
         ):
-            raise restart_needed("files.read_only or files.writable has changed")
+            raise restart_needed("files.read_only, files.show or files.writable has changed")
         self._granted = policy.granted
         policy.write_files()
         if isinstance(stack.sandbox, Refreshable):
             spec = for_driver(stack.plan.driver, replace(policy.spec, copy=stack.plan.spec.copy))
             with bounded(policy.settings.startup_timeout, "update the sandbox's mounts"):
                 await stack.sandbox.refresh(spec)
+        if stack.sandbox:
+            await self._equip(stack.sandbox, policy)
         self.in_force = policy
+
+    async def _equip(self, sandbox: Sandbox, policy: ResolvedPolicy) -> None:
+        """Give it the user's settings for their tools, and the caches that it lacks."""
+        needs, folder = policy.needs, policy.spec.home
+        settings = dict(needs.home)
+        if isinstance(sandbox, Layering) and not self.started.selection.runtime:
+            async with self._layering:
+                if lacking := [one for one in needs.caches if one.target not in self._layered]:
+                    layers = await trio.to_thread.run_sync(home.layers, folder, lacking)
+                    self._layered.update(one.target for one in lacking)
+                    await sandbox.layer(layers)
+            for cache in needs.caches:
+                for name, line in cache.named_in.items():
+                    settings[name] = settings.get(name, b"") + os.fsencode(
+                        line.format(cache.target)
+                    )
+        home.write_settings(folder, settings)
+
+    def unsaid(self, notices: list[str]) -> list[str]:
+        """Each is told once in a session."""
+        news = [one for one in notices if one not in self._said]
+        self._said.update(news)
+        return news
 
     def spec(self, copy: Copy) -> SandboxSpec:
         """For the start: the policy's, with the copy and all that is mounted in it."""

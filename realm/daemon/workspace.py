@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from realm.audit import chain, redaction
+from realm.audit import chain
 from realm.audit.writer import Audit
 from realm.daemon.activity import Activity
 from realm.daemon.client import Client
@@ -23,6 +23,7 @@ from realm.kernel.stack import SessionPlan
 from realm.kernel.states import State, Status
 from realm.kernel.store import Store
 from realm.network.service import Network
+from realm.policy import redaction
 from realm.ports import Mutation
 from realm.sandbox.policy_cache import PolicyCache
 from realm.sandbox.resolution import ResolvedPolicy
@@ -249,6 +250,8 @@ class Workspace:
     def _notices(self, policy: ResolvedPolicy, step: OpenStep | None = None) -> list[str]:
         failed, is_a_jobs = (step.failed, not step.attached) if step else (False, False)
         notices = self.sync.take_notices(failed=failed, keep=is_a_jobs)
+        if self.live and not is_a_jobs:
+            notices += self.live.unsaid([*policy.needs.notices, *self.network.forwards.troubles])
         return [policy.untrusted, *notices] if policy.untrusted else notices
 
     async def tend(self) -> None:

@@ -1,5 +1,6 @@
 """The daemon's workspaces, by path: it opens one when a request needs it."""
 
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -7,12 +8,15 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from realm.audit import chain
 from realm.daemon.activity import Activity
 from realm.daemon.client import Client
 from realm.daemon.owner import MOVED, Owner
 from realm.daemon.workspace import Shared, Workspace
 from realm.folders import Folders
+from realm.git import shared_folder
 from realm.kernel.errors import RealmError
+from realm.settings import editing
 from realm.workspace import location, state
 from realm.workspace.claims import Claim
 
@@ -96,6 +100,8 @@ class Workspaces:
             await moved.close(MOVED)
             return
         claim, activity = Claim(self._folders, path, state_folder), self._activities[path]
+        if not (state_folder / chain.FOLDER).exists():
+            _inherit_grants(client, state_folder)
         activity.belong_to(claim)
         owner = self._owners[path] = Owner(claim, activity)
         # Other callers may be waiting for it, so one that leaves does not undo it.
@@ -163,3 +169,12 @@ class Workspaces:
             for path in self._owners:
                 stops.start_soon(stop, path)
         return failures
+
+
+def _inherit_grants(client: Client, state_folder: Path) -> None:
+    """At a linked worktree's first use."""
+    git_folder = shared_folder.find(client.workspace, client.folders) or ""
+    main, name = os.path.split(git_folder)
+    if name == ".git" and not any(state_folder.glob("*.toml")):
+        with suppress(RealmError):
+            editing.inherit(client.folders, client.workspace, main)

@@ -26,7 +26,7 @@ OPEN_TREE_CLONE = 1
 MOVE_MOUNT_F_EMPTY_PATH = 0x4
 MOVE_MOUNT_T_EMPTY_PATH = 0x40
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
-MS_REMOUNT, MS_BIND, MS_PRIVATE = 0x20, 0x1000, 0x40000
+MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
 MNT_DETACH, UMOUNT_NOFOLLOW = 2, 8
 _SHOWN = ("read", "write")
 # The same on every architecture.
@@ -116,6 +116,33 @@ def _remount(target: str, flags: int, options: bytes | None = None) -> None:
     call("mount", None, os.fsencode(target), None, MS_REMOUNT | MS_NOSUID | kept | flags, options)
 
 
+def _layered(lower: str | None, upper: str, work: str) -> int:
+    """Where Linux or the file system has no overlay for this, `upper` alone."""
+    if lower:
+        # By descriptor, since a path may hold a comma.
+        fds = [f"/proc/self/fd/{_open(path)}" for path in (lower, upper, work)]
+        options = "lowerdir={},upperdir={},workdir={},userxattr,volatile".format(*fds)
+        try:
+            call("mount", b"overlay", os.fsencode(work), b"overlay", 0, options.encode())
+        except OSError:
+            return _clone(AT_FDCWD, upper)
+    return _clone(AT_FDCWD, work if lower else upper)
+
+
+def layer(namespace: int, layers: list[tuple[str, str | None, str, str]]) -> None:
+    call("unshare", CLONE_NEWNS)
+    call("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
+    trees = [(_layered(*one[1:]), one[0]) for one in layers]
+    call("setns", namespace, CLONE_NEWNS)
+    for tree, target in trees:
+        _set_flags(tree, MS_NOSUID | MS_NODEV, 0, AT_RECURSIVE)
+        try:
+            _show(tree, target)
+        except OSError:
+            # A command has put a file in its way, and the tool then goes without.
+            continue
+
+
 def change(namespace: int, changes: list[tuple[str, str, str]]) -> None:
     # The host's files can be cloned only from a copy of its mounts that this namespace owns.
     call("unshare", CLONE_NEWNS)
@@ -151,6 +178,7 @@ def sockets(namespace: int, kinds: list[tuple[int, int, int]]) -> list[int]:
 
 _REQUESTS: dict[str, Callable[[int, Any], Any]] = {
     "change": change,
+    "layer": layer,
     "sockets": sockets,
 }
 

@@ -16,6 +16,7 @@ from realm.protocol.async_wire import AsyncChannel
 from realm.wire import pack
 
 _IDLE_WORKERS = 8
+_ENDS = protocol.EXITED, protocol.LINGERING, protocol.KILLED
 _END_SECONDS = protocol.GRACE + 4
 
 
@@ -130,6 +131,7 @@ class _GuestProcess(Process):
         self._worker: AsyncChannel | None = worker
         self._terminal = command.terminal
         self._said_more = False
+        self._early_end: tuple[int, int] | None = None
         self._exited = False
         self._empty = False
 
@@ -151,8 +153,14 @@ class _GuestProcess(Process):
                 raise _lost("broke the protocol")
             self._terminal.notify("suspended" if kind == protocol.SUSPENDED else "raw")
 
+    async def launched(self) -> bool:
+        self._tell(protocol.ASK)
+        if (report := await self._report(protocol.RUNNING, *_ENDS))[0] in _ENDS:
+            self._early_end = report
+        return not self._early_end
+
     async def wait(self) -> Exit:
-        kind, status = await self._report(protocol.EXITED, protocol.LINGERING, protocol.KILLED)
+        kind, status = self._early_end or await self._report(*_ENDS)
         self._exited = True
         return Exit(status, lingering=kind == protocol.LINGERING)
 

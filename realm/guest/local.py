@@ -7,6 +7,7 @@ import socket
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
 import trio
@@ -18,7 +19,7 @@ from realm.guest.mount_points import MountPoints
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.policy.inside import SCRATCH, account
-from realm.ports import Mount, SandboxSpec
+from realm.ports import Layer, Mount, SandboxSpec
 from realm.syscalls import pidfd_open, pidfd_send_signal
 
 # Root owns these, so even without capabilities it could chmod them, on the host too.
@@ -129,6 +130,9 @@ class LocalSandbox(GuestSandbox):
     async def mount(self, wanted: Sequence[Mount]) -> None:
         await self._change([(one.kind, one.target, one.source) for one in wanted])
         await self._intercept(wanted)
+
+    async def layer(self, wanted: Sequence[Layer]) -> None:
+        await helper.ask("layer", list(map(astuple, wanted)), self._namespace)
 
     async def sockets(self, kinds: Sequence[tuple[int, int, int]]) -> list[socket.socket]:
         plain = [tuple(map(int, kind)) for kind in kinds]

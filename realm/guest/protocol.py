@@ -19,12 +19,14 @@ KILLED = 4  # A signal ended it, and processes are left.
 EMPTY = 5
 SUSPENDED = 6
 RAW = 7
+RUNNING = 8  # The answer to `ASK`, unless the command has ended.
 
 WORKER = "worker"
 CULL = "cull"
 INTERCEPT = "intercept"
 MOUNTED = "mounted"
 SPAWN = "spawn"
+ASK = "ask"
 SIGNAL = "signal"
 RESIZE = "resize"
 

@@ -44,6 +44,8 @@ class Worker:
             kind, *arguments = message
             if kind == protocol.SPAWN:
                 self._spawn(*arguments)
+            elif kind == protocol.ASK and self._pid:
+                self._report(protocol.RUNNING)
             elif kind == protocol.SIGNAL and self._pid:
                 linux.send_signal(-self._pid, *arguments)
             elif kind == protocol.RESIZE and self._terminal:

@@ -145,14 +145,6 @@ def move_path(tree: Tree, old: str, new: str) -> None:
     tree.forget()
 
 
-def purge(tree: Tree, path: str) -> None:
-    """Delete a folder and all in it."""
-    for holder, name, is_folder in tree.beneath(path, unlock=True):
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=holder)
-    folder, name = tree.at(path)
-    os.rmdir(name, dir_fd=folder)
-
-
 class Writer:
     """`is_litter` says which names may go with a folder, though no move lists them."""
 
@@ -249,7 +241,7 @@ class Writer:
         if not (found := self._tree.lstat(path)):
             return
         if move.how == "purge" and stat.S_ISDIR(found.st_mode):
-            purge(self._tree, path)
+            self._tree.purge(path)
         elif move.before.kind == FOLDER:
             self._remove_folder(path)
         else:
@@ -272,7 +264,7 @@ class Writer:
     def _remove_folder(self, path: str) -> None:
         names = os.listdir(self._tree.folder(path))
         for name in names if all(map(self._is_litter, names)) else ():
-            purge(self._tree, f"{path}/{name}")
+            self._tree.purge(f"{path}/{name}")
         folder, name = self._tree.at(path)
         os.rmdir(name, dir_fd=folder)
 

@@ -17,3 +17,4 @@ CHECKS: Group[ports.Check] = Group(
 OPERATIONS: Group[ports.Operation[Any]] = Group(
     "realm.operations", "operation", ports.Operation, instances=True
 )
+TOOLS: Group[ports.Tool] = Group("realm.tools", "tool", ports.Tool, instances=True)

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice, takewhile
 
 import trio
 
@@ -38,6 +39,16 @@ def in_use(target: Endpoint) -> RealmError:
     return RealmError(PORT_IN_USE, reason, "end the job that has it: see `realm ps`")
 
 
+def _hosts_listening_ports() -> set[int]:
+    ports = set()
+    for name in ("tcp", "tcp6"):
+        with suppress(OSError), open(f"/proc/net/{name}") as table:
+            # The listening ones come first.
+            rows = takewhile(lambda row: row[3] == "0A", map(str.split, islice(table, 1, None)))
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows}
+    return ports
+
+
 def _is_fixed(host: str) -> bool:
     """Whether it is reached with no look-up."""
     return host == LOCALHOST or hosts.is_address(host)
@@ -64,6 +75,8 @@ class Egress:
         self._issued = 0
         self._open: dict[Endpoint, Listener] = {}
         self._only_looked_up: set[str] = set()
+        #: The ports of the sandbox's own loopback at which nothing listened.
+        self._refused_here: set[int] = set()
         self._changing = trio.Lock()
         self._refusals = select.poll()
         self._sockets: tuple[socket.socket, ...] = ()
@@ -193,15 +206,26 @@ class Egress:
         with suppress(OSError):
             for _ in range(256):
                 address, port = sandbox_network.refused(self._sockets[1].recv(64))
+                if address.startswith("127."):
+                    self._refused_here.add(port)
+                    continue
                 target = Endpoint(self._names.get(address, address), port)
                 self._only_looked_up.discard(target.host)
                 if port not in self.rules.ports(target.host):
                     self._report(denial(target))
 
-    def flush(self) -> None:
-        """Report all that has been refused so far. Call it when a command ends."""
+    def flush(self, ours: set[int]) -> None:
+        """Report all that has been refused so far. Call it when a command ends.
+
+        `ours` are the host's ports that lead into the sandbox.
+        """
         if self._refusals.poll(0):
             self._hear()
+        refused, self._refused_here = self._refused_here, set()
+        for port in sorted(refused and refused & _hosts_listening_ports() - ours):
+            reason = f"nothing listened on port {port} in the sandbox, and yours is not allowed"
+            fix = f"to reach the server on this machine: realm allow {LOCALHOST}:{port}"
+            self._report(RealmError(errors.EGRESS_DENIED, reason, fix))
         while self._only_looked_up:
             if not self.rules.ports(name := self._only_looked_up.pop()):
                 self._report(denial(Endpoint(name, 0)))

@@ -12,6 +12,7 @@ from realm.network.listeners import Listener, Listeners, listen
 from realm.network.sandbox_network import SandboxNetwork
 from realm.network.upstream import LOOPBACK
 from realm.protocol.results import Forward
+from realm.settings.model import ports_of
 
 
 class Forwards:
@@ -21,6 +22,21 @@ class Forwards:
         self._listeners = listeners
         self.network: SandboxNetwork | None = None
         self._open: dict[int, tuple[int, Listener]] = {}
+        self._wanted: list[str] = []
+        #: Why those that the settings name could not be opened.
+        self.troubles: list[str] = []
+
+    def use(self, wanted: list[str]) -> None:
+        """Open those that the settings name, and close those that they no longer do."""
+        if wanted != self._wanted and self.network:
+            before, self._wanted, self.troubles = self._wanted, wanted, []
+            for host_port, _ in map(ports_of, {*before} - {*wanted}):
+                self.remove(host_port)
+            for ports in map(ports_of, wanted):
+                try:
+                    self.add(*ports)
+                except RealmError as error:
+                    self.troubles.append(f"{error}; {error.fix}")
 
     def listed(self) -> list[Forward]:
         return [{"host_port": one, "port": port} for one, (port, _) in sorted(self._open.items())]
@@ -51,6 +67,7 @@ class Forwards:
         return found is not None
 
     def close(self) -> None:
+        self._wanted, self.troubles = [], []
         for host_port in list(self._open):
             self.remove(host_port)
 

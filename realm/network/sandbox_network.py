@@ -13,10 +13,8 @@ from realm.ports import Wired
 
 _SPARE = 8
 _SO_ATTACH_FILTER = 26
-# Classic BPF: a reset with sequence number 0, which answers a SYN, from outside 127.0.0.0/8.
+# Classic BPF: a reset with sequence number 0, which answers a SYN.
 _REFUSALS = [
-    (0x30, 0, 0, 12),  # The first byte of the source address.
-    (0x15, 6, 0, 127),
     (0xB1, 0, 0, 0),  # The size of the IP header.
     (0x50, 0, 0, 13),  # TCP's flags.
     (0x15, 0, 3, 0x14),

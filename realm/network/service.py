@@ -79,6 +79,7 @@ class Network:
                 self._upstream.proxies = proxies_in(env) or self._upstream.proxies
                 self._env = env
         self._upstream.pinned = policy.settings.network.hosts
+        self.forwards.use(policy.settings.network.forward)
         rules = policy.network
         if rules is self._rules or rules == self._rules:
             return
@@ -101,7 +102,7 @@ class Network:
 
     def flush(self) -> None:
         if self._egress:
-            self._egress.flush()
+            self._egress.flush({one["host_port"] for one in self.forwards.listed()})
 
     def forget_audited(self) -> None:
         """For a new command or a review, to which each denial and each host is news again."""

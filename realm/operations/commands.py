@@ -111,6 +111,8 @@ async def _attempt(call: Call, job: Job, command: Command) -> Exit:
             await trio.lowlevel.checkpoint_if_cancelled()
             job.lost_to = None
             job.process = await call.workspace.session.spawn(command)
+            if job.log and await job.process.launched():
+                job.launched.set()
             return await job.process.wait()
         except RealmError as error:
             if error.code != errors.COMMAND_NOT_STARTED or not attempts_left:
@@ -264,10 +266,12 @@ async def detach(call: Call, params: DetachParams) -> results.JobInfo:
             lingering = await _execute(call, job, command, params.timeout)
             close_all(writer)
             if lingering:
+                job.launched.set()
                 await _linger(call, job)
 
         _to_background(call, job, [reader.pop()], work, held)
     # So that a program which is not there is the caller's error, not a line in a log.
+    await job.launched.wait()
     with trio.move_on_after(_FIRST_LOOK_SECONDS):
         await job.done.wait()
     return job.describe()

@@ -8,18 +8,21 @@ from typing import Annotated, cast
 
 from pydantic import Field
 
-from realm.audit.redaction import redacted
+from realm.folders import unaliased, within
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.network.egress import PORT_IN_USE, in_use
 from realm.operations.call import Call
 from realm.operations.parameters import PathsParams
 from realm.policy import hosts, patterns
+from realm.policy.redaction import redacted
 from realm.ports import Model, operation
 from realm.protocol import results
 from realm.sandbox.resolution import ResolvedPolicy
 from realm.settings import editing
 from realm.settings import trust as trusting
+from realm.settings.model import Variable, ports_of
+from realm.text import abbreviate
 
 
 class TrustParams(Model):
@@ -34,6 +37,11 @@ class ExposeParams(PathsParams):
 class AllowParams(Model):
     hosts: Annotated[list[str], Field(min_length=1)]
     private: bool = False
+    remove: bool = False
+
+
+class VariablesParams(Model):
+    names: Annotated[list[Variable], Field(min_length=1)]
     remove: bool = False
 
 
@@ -94,15 +102,18 @@ async def allow(call: Call, params: AllowParams) -> results.Allowed:
 @operation(mutation="command", step="none", gated_if=lambda params: not params.remove)
 async def forward(call: Call, params: ForwardParams) -> results.Forwarded:
     forwards, host_port = call.workspace.network.forwards, params.host_port
+    amend = partial(editing.amend, call.client.folders, call.workspace.path, "network", ["forward"])
     if params.remove:
+        listed = (await call.workspace.policy_for(call.client)).settings.network.forward
         # `forward 0:3000` is taken back by the one number that the user knows.
-        inner = {one["port"]: one["host_port"] for one in forwards.listed()}
-        if not forwards.remove(host_port) and not (
-            host_port in (0, params.port)
-            and forwards.remove(host_port := inner.get(params.port, 0))
-        ):
-            reason = f"port {params.host_port or params.port} is not forwarded"
+        is_a_hosts = host_port in dict(map(ports_of, listed))
+        position = int(host_port in (0, params.port) and not is_a_hosts)
+        named = [one for one in listed if ports_of(one)[position] == (host_port or params.port)]
+        if not named:
+            reason = f"port {host_port or params.port} is not forwarded"
             raise RealmError(errors.SCHEMA_INVALID, reason, "`realm status` lists those that are")
+        amend(named[:1], True)
+        host_port = ports_of(named[0])[0]
     else:
         policy = call.policy
         if not forwards.network:
@@ -110,7 +121,21 @@ async def forward(call: Call, params: ForwardParams) -> results.Forwarded:
             raise RealmError(errors.CAPABILITY_MISSING, reason, "use bwrap or libpod")
         _require_no_loop(policy.network.allowed, [params.port])
         host_port = forwards.add(host_port, params.port)
+        amend([f"{host_port}:{params.port}"], False)
+    await _apply(call)
     return {"host_port": host_port, "port": params.port, "forwards": forwards.listed()}
+
+
+@operation(mutation=None)
+async def pass_variables(call: Call, params: VariablesParams) -> results.Passed:
+    workspace = call.workspace
+    editing.amend(
+        call.client.folders, workspace.path, "", ["pass_env"], params.names, params.remove
+    )
+    passed = (await workspace.policy_for(call.client)).settings.pass_env
+    unset = [name for name in params.names if name not in call.client.env and not params.remove]
+    notices = [f"{name} is not set here; commands get it whenever it is" for name in unset]
+    return {"names": params.names, "pass_env": passed, "notices": notices}
 
 
 @operation(mutation=None)
@@ -134,9 +159,29 @@ def _pattern(path: str, root: str) -> str:
     return patterns.quoted(f"/{path}")
 
 
+async def _show(call: Call, paths: list[str], remove: bool) -> None:
+    amend = partial(editing.amend, call.client.folders, call.workspace.path, "files", ["show"])
+    for path in () if remove else paths:
+        if not os.path.exists(path):
+            raise RealmError(errors.SCHEMA_INVALID, f"there is no {path}", "check the path")
+    added = amend(paths, remove)
+    try:
+        await call.workspace.policy_for(call.client)
+    except RealmError:
+        amend(added, not remove)
+        raise
+
+
 @operation(mutation=None)
 async def expose(call: Call, params: ExposeParams) -> results.Exposed:
-    workspace, paths = call.workspace, params.within(call.workspace.path)
+    workspace, root = call.workspace, call.workspace.path
+    whole = {
+        one: unaliased(os.path.normpath(os.path.join(root, one)), root) for one in params.paths
+    }
+    outside = [os.path.realpath(path) for path in whole.values() if not within(path, root)]
+    paths = PathsParams(paths=[one for one in whole if within(whole[one], root)]).within(root)
+    if outside:
+        await _show(call, outside, params.remove)
     entries = [_pattern(path, workspace.path) for path in paths]
     editing.amend(call.client.folders, workspace.path, "files", ["expose"], entries, params.remove)
     await workspace.sync.settle(policy := await workspace.policy_for(call.client), call.progress)
@@ -147,7 +192,14 @@ async def expose(call: Call, params: ExposeParams) -> results.Exposed:
         if not os.path.lexists(f"{workspace.path}/{path}")
     ]
     listed = list(policy.rules.expose)
-    return {"paths": paths, "exposed": not params.remove, "expose": listed, "notices": notices}
+    if outside and not params.remove:
+        notices.append(f"commands can now read {abbreviate(outside)}, but for any secrets in there")
+    return {
+        "paths": [*paths, *outside],
+        "exposed": not params.remove,
+        "expose": listed,
+        "notices": notices,
+    }
 
 
 @operation(mutation=None)

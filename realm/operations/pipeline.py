@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from realm.audit.redaction import redacted
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.kernel.failures import to_realm_error
 from realm.operations import table
 from realm.operations.call import Call
+from realm.policy.redaction import redacted
 from realm.ports import Model, Operation
 from realm.settings.problems import describe
 

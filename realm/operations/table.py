@@ -8,6 +8,7 @@ from realm.kernel import plugins
 from realm.operations import (
     collecting,
     commands,
+    explaining,
     files,
     grants,
     held,
@@ -22,7 +23,7 @@ from realm.operations.call import PluginCall
 from realm.ports import Operation
 
 _GROUPS = (
-    *(collecting, commands, files, grants, held, history),
+    *(collecting, commands, explaining, files, grants, held, history),
     *(jobs, outside_tools, restoring, session, workspaces),
 )
 BUILT_IN: dict[str, Operation[Any]] = {

@@ -50,6 +50,10 @@ class UsersGit:
     prefixes: tuple[str, ...] = ()
     #: The paths in the workspace that git's settings outside it lead to.
     files: tuple[str, ...] = ()
+    #: Whether the user signs commits or tags.
+    signs: bool = False
+    #: The folders of hooks and of borrowed objects that git needs, wherever they are.
+    outer_folders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

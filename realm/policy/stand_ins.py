@@ -5,6 +5,7 @@ import re
 
 lazy from dotenv.parser import parse_stream
 
+from realm.policy.credentials import RANDOM
 from realm.policy.secrets import is_public
 
 _DOTENV = re.compile(r"\.env(rc)?([._-].*)?|.*\.env|\.dev\.vars(\..*)?", re.DOTALL)
@@ -27,8 +28,6 @@ _NPM_CREDENTIAL = re.compile("_auth$|authtoken|password|username|token|^key$|^ce
 _NPM_SETTING = re.compile(r"\s*([^\s=#;]+)\s*=\s*(.*?)\s*")
 _FROM_VARIABLE = re.compile(r'"?\$\{\w+\??\}"?')
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-# Some registries take their token as a part of the path.
-_RANDOM = re.compile(r"(?=[A-Za-z_-]*\d)[\w-]{20,}")
 
 
 def stand_in(name: str, data: bytes) -> bytes:
@@ -76,7 +75,7 @@ def _npmrc(text: str) -> tuple[list[str], bool]:
     given, lines = [line for line in text.splitlines() if line.strip()], []
     for setting in filter(None, map(_NPM_SETTING.fullmatch, given)):
         line = _LOGIN.sub("", setting[0])
-        is_credential = _NPM_CREDENTIAL.search(setting[1].lower()) or _RANDOM.search(line)
+        is_credential = _NPM_CREDENTIAL.search(setting[1].lower()) or RANDOM.search(line)
         if not is_credential or _FROM_VARIABLE.fullmatch(setting[2]):
             lines.append(line)
     return lines, lines == given

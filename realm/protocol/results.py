@@ -169,6 +169,15 @@ class Exposed(Reply):
     expose: list[str]
 
 
+class Passed(Reply):
+    names: list[str]
+    pass_env: list[str]
+
+
+class Hints(Reply):
+    hints: list[str]
+
+
 class Shared(Reply):
     paths: list[str]
     shared: list[str]

@@ -2,16 +2,23 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 
 from realm.folders import Folders, within
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
+from realm.policy.dependencies import NAMES
 from realm.policy.patterns import is_pattern
+from realm.policy.secrets import in_credential_folder, looks_secret
 from realm.ports import Mount
 from realm.sandbox.system import is_system
 from realm.settings.model import FileSettings
 from realm.workspace import claims, location
+from realm.workspace.stamps import FileStamps
 from realm.workspace.state import in_a_workspace
+from realm.workspace.tree import ancestors
+
+_MAX_FOLDERS = 20_000
 
 
 def absolute(given: str, root: str, folders: Folders) -> str:
@@ -42,6 +49,62 @@ def resolve(
             mounts.add(Mount("write" if key == "writable" else "read", real, real))
             mounts.update(Mount("link", path, text) for path, text in links.items())
     return frozenset(mounts), read_only
+
+
+def to_show(chosen: FileSettings, workspace: str, folders: Folders) -> list[str]:
+    """The real paths of `files.show`, but for those that are gone."""
+    found = []
+    for given in chosen.show:
+        links, real = location.trace(absolute(given, workspace, folders))
+        if os.path.exists(real):
+            objection = _objection(links, real, workspace, folders, "show", [])
+            if objection or within(workspace, real) or within(real, workspace):
+                reason = f"cannot show {given}: {objection or 'it is not apart from the workspace'}"
+                raise RealmError(errors.SCHEMA_INVALID, reason, "name another path in files.show")
+            found.append(real)
+    return found
+
+
+def without_secrets(top: str, stamps: FileStamps) -> list[Mount]:
+    """Show a path read-only, but not its `.git` nor any file with a secret's name.
+
+    A folder that holds one is shown entry by entry. So is the top, where one may yet be saved.
+    """
+    if not os.path.isdir(top):
+        return [Mount("read", top, top)]
+    listed: dict[str, list[os.DirEntry[str]]] = {}
+    split, pending = {top}, [top]
+    while pending:
+        listed[folder := pending.pop()] = []
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if _is_private(entry):
+                    split.update(up for up in (folder, *ancestors(folder)) if within(up, top))
+                    continue
+                listed[folder].append(entry)
+                if entry.is_dir(follow_symlinks=False) and entry.name not in NAMES:
+                    pending.append(entry.path)
+        if len(listed) > _MAX_FOLDERS:
+            reason = (
+                f"cannot show {top}: it has over {_MAX_FOLDERS:,} folders to search for secrets"
+            )
+            raise RealmError(errors.LIMIT_EXCEEDED, reason, "name a part, or use files.read_only")
+    for folder in split:
+        stamps.note(folder)
+    parts = (entry for folder in split for entry in listed[folder] if entry.path not in split)
+    return [
+        Mount("link", one.path, os.readlink(one))
+        if one.is_symlink()
+        else Mount("read", one.path, one.path)
+        for one in parts
+    ]
+
+
+def _is_private(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink() or entry.name == ".git":
+        return entry.name == ".git"
+    is_secret = looks_secret(entry.name) or in_credential_folder(entry.path)
+    return not entry.is_dir() and (is_secret or not entry.is_file())
 
 
 def shared(chosen: FileSettings, workspace: str) -> tuple[str, ...]:

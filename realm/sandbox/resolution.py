@@ -8,7 +8,6 @@ from pathlib import Path
 
 from realm.folders import Folders, make_private, within
 from realm.git import hooks as git_hooks
-from realm.git import identity as git_identity
 from realm.git import shared_folder
 from realm.kernel import atomic, errors
 from realm.kernel.errors import RealmError
@@ -16,8 +15,9 @@ from realm.policy import environment, inside, patterns
 from realm.policy.hosts import AllowList, endpoints
 from realm.policy.rules import Rules
 from realm.ports import Mount, SandboxSpec
-from realm.sandbox import grants, hard_links, installation, surroundings, system
+from realm.sandbox import git_settings, grants, hard_links, installation, surroundings, system
 from realm.sandbox.toolchains import Toolchains
+from realm.sandbox.tools import Gatherer, Needs
 from realm.settings.loading import for_workspace
 from realm.settings.model import Settings
 from realm.settings.selection import Selection, select
@@ -52,6 +52,7 @@ class ResolvedPolicy:
     #: The folders and files beyond the workspace that the settings grant.
     granted: frozenset[Mount]
     untrusted: str | None
+    needs: Needs
 
     def write_files(self) -> None:
         """Make the host folders that the spec names."""
@@ -81,32 +82,38 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
     kept = state_folder(folders, workspace)
 
     mounts = [Mount("read", inside.ETC, str(kept / "etc"))]
-    git = git_identity.read(workspace, env, folders, stamps)
-    etc = inside.etc_files() | {"gitconfig": git.config}
-    tools = None
-    capabilities = selection.driver.make(folders, env).capabilities
-    if "host-tools" in capabilities:
+    own_etc = inside.etc_files()
+    toolchains = None
+    if "host-tools" in selection.driver.make(folders, env).capabilities:
         toolchains = Toolchains(workspace, env, folders, stamps)
+    host_caches = loaded.settings.host_caches
+    needs = Gatherer(workspace, env, toolchains, stamps, host_caches=host_caches).gather()
+    git = git_settings.read(workspace, env, folders, stamps, needs)
+    own_etc["gitconfig"] = git.config
+    mounts += git_settings.mounts(workspace, git, folders, stamps)
+    if toolchains:
         toolchains.add_path()
         toolchains.add_python(os.path.realpath(sys.executable))
         if key.alias:
             toolchains.add_alias(key.alias)
-        tools = toolchains.variables
         stamps.note("/etc/ld.so.cache")
         mounts += [
             *system.mounts(location.private_folders(folders)),
             *toolchains.mounts,
-            *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in etc),
+            *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in own_etc),
         ]
     chosen = loaded.settings.files
     granted, read_only = grants.resolve(chosen, workspace, folders, [*own_code, *imports])
+    tops = grants.to_show(chosen, workspace, folders)
+    mounts += (one for top in tops for one in grants.without_secrets(top, stamps))
     shown = tuple(m for m in system.arrange([*mounts, *granted]) if not within(m.target, workspace))
     for choice in selection.choices():
         for path in choice.make(folders, env).private_files():
             _require_unseen(
                 path, choice.name, [workspace, *(m.source for m in shown if m.kind != "link")]
             )
-    variables = environment.for_commands(env, tools)
+    found = toolchains.variables if toolchains else None
+    variables = needs.variables | environment.for_commands(env, found)
     limits = loaded.settings.limits.with_defaults()
     listed = loaded.settings.network
     network = AllowList(endpoints([*listed.allow, *listed.private]), endpoints(listed.private))
@@ -118,11 +125,11 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
             Path(workspace),
             kept / "home",
             shown,
-            env=variables,
+            env=variables | loaded.settings.env,
             limits=limits,
             allowed=network.allowed,
         ),
-        etc=etc,
+        etc=own_etc | needs.etc,
         etc_folder=kept / "etc",
         stamps=stamps,
         rules=Rules(
@@ -141,7 +148,8 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
             git=surroundings.with_hooks(git, hooks, workspace),
         ),
         network=network,
-        granted=granted,
+        granted=granted | {Mount("read", top, top) for top in tops},
+        needs=needs,
         untrusted=loaded.untrusted,
     )
 

@@ -78,6 +78,12 @@ class Toolchains:
         if within(real, self._workspace):
             self._add_links(links)
 
+    def showable(self, folder: str) -> str | None:
+        """Its real path, unless it is private or a command could have chosen where it leads."""
+        links, real = trace(folder)
+        is_planted = self._planted(links) or self._in_a_workspace(real)
+        return real if self._may_show(real) and not is_planted else None
+
     def _add_venv(self, folder: str) -> None:
         self._stamps.note(python := os.path.join(folder, "bin/python"))
         if os.path.exists(python):
@@ -117,7 +123,7 @@ class Toolchains:
     def _add_executables(self, folder: str) -> None:
         for entry in _entries(folder):
             if _is_program(entry.path):
-                self._add(entry.path)
+                self.add(entry.path)
 
     def _add_prefix_of(self, programs: str) -> bool:
         prefix = PurePath(programs).parent
@@ -153,7 +159,7 @@ class Toolchains:
             return True
         if prefix == os.path.realpath(f"{self._home}/.local") or prefix.endswith("/.local"):
             # Its `share` holds keyrings and every application's data.
-            self._add(f"{prefix}/lib")
+            self.add(f"{prefix}/lib")
             if layouts.find(prefix, "lib/python*"):
                 self.variables["PYTHONUSERBASE"] = prefix
             return False
@@ -162,7 +168,7 @@ class Toolchains:
             return False
         self._installations.add(prefix)
         for part in layouts.parts(prefix, kinds):
-            self._add(part)
+            self.add(part)
         if "pyvenv.cfg" in kinds:
             self._add_venv(prefix)
         if "shims" in kinds:
@@ -192,9 +198,9 @@ class Toolchains:
         if os.path.isabs(home) and os.path.isdir(real) and not self._planted(links):
             self.variables[variable] = real
             for part in parts:
-                self._add(os.path.normpath(os.path.join(real, part)))
+                self.add(os.path.normpath(os.path.join(real, part)))
 
-    def _add(self, path: str) -> None:
+    def add(self, path: str) -> None:
         """Show a path. A symlink is shown as one, and does not bring in what it points to."""
         if os.path.islink(path):
             self._add_links({path: os.readlink(path)})
@@ -213,7 +219,7 @@ class Toolchains:
         self._stamps.note(path)
         for entry in harmless:
             if entry.is_symlink():
-                self._add(entry.path)
+                self.add(entry.path)
             else:
                 self.mounts.add(Mount("read", entry.path, entry.path))
 

@@ -29,7 +29,7 @@ def amend(
     own = loading.files(folders, workspace)[-1]
     data = loading.read_own(own)
     document, changed = tomlkit.parse((data or b"").decode("utf-8-sig")), []
-    section = document.setdefault(table, tomlkit.table())
+    section = document.setdefault(table, tomlkit.table()) if table else document
     for name, entry in itertools.product(lists, entries):
         listed = section.get(name, [])
         same = [one for one in listed if _is_same(one, entry)]
@@ -46,6 +46,16 @@ def amend(
     loading.load({own: (text := tomlkit.dumps(document).encode())}, own)
     store(own, text)
     return changed
+
+
+def inherit(folders: Folders, workspace: str, main: str) -> None:
+    """Give a linked worktree the grants of its main checkout, but not that one's ports."""
+    if data := loading.read_own(loading.files(folders, main)[-1]):
+        document = tomlkit.parse(data.decode("utf-8-sig"))
+        document.get("network", {}).pop("forward", None)
+        store(loading.files(folders, workspace)[-1], tomlkit.dumps(document).encode())
+    if trusted := loading.read(loading.trusted_copy(folders, main)):
+        store(loading.trusted_copy(folders, workspace), trusted)
 
 
 def _is_same(stored: str, entry: str) -> bool:

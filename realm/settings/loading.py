@@ -28,7 +28,7 @@ from realm.workspace.state import state_folder
 PROJECT_FILE = "realm.toml"
 _MAX_BYTES = 1 << 20
 # Each file adds to these lists. For any other key, the later file wins.
-_ADDED_UP = {"pass_env", "writable", "shared", "allow", "private"}
+_ADDED_UP = {"pass_env", "writable", "shared", "show", "allow", "private", "forward"}
 # And to these, in which the order counts.
 _PATTERNS = {"read_only", "hide", "expose", "exclude", "include"}
 LISTS = _ADDED_UP | _PATTERNS

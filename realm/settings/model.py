@@ -1,6 +1,7 @@
 """Every setting, with its type and its default."""
 
 import os
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StringConstraints
@@ -25,10 +26,29 @@ def _variable(name: str) -> str:
     return name
 
 
+def _text(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("it cannot hold a NUL character")
+    return value
+
+
+def ports_of(text: str) -> tuple[int, int]:
+    """The host's and the sandbox's, from `3000` or `8080:3000`."""
+    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)
+    if not match or not all(0 < int(one or 1) <= 0xFFFF for one in match.groups()):
+        raise ValueError('it should be as in "3000" or "8080:3000", with ports from 1 to 65535')
+    return int(match[1] or match[2]), int(match[2])
+
+
+def _forward(text: str) -> str:
+    return "{}:{}".format(*ports_of(text))
+
+
 def _path_or_pattern(text: str) -> str:
     return patterns.check(text) if patterns.is_pattern(text) else _some_path(text)
 
 
+Variable = Annotated[str, AfterValidator(_variable)]
 Paths = list[Annotated[str, AfterValidator(_some_path)]]
 Patterns = list[Annotated[str, AfterValidator(patterns.check)]]
 
@@ -36,6 +56,8 @@ Patterns = list[Annotated[str, AfterValidator(patterns.check)]]
 class FileSettings(Model):
     read_only: list[Annotated[str, AfterValidator(_path_or_pattern)]] = []  # noqa: RUF012
     writable: Paths = []  # noqa: RUF012
+    #: Read-only too, but without their secrets.
+    show: Paths = []  # noqa: RUF012
     hide: Patterns = []  # noqa: RUF012
     shared: Paths = []  # noqa: RUF012
     expose: Patterns = []  # noqa: RUF012
@@ -54,6 +76,7 @@ class NetworkSettings(Model):
     allow: Hosts = []  # noqa: RUF012
     #: Allowed too, even at a private address.
     private: Hosts = []  # noqa: RUF012
+    forward: list[Annotated[str, AfterValidator(_forward)]] = []  # noqa: RUF012
     hosts: dict[
         Annotated[str, StringConstraints(to_lower=True)], Annotated[str, AfterValidator(_address)]
     ] = {}  # noqa: RUF012
@@ -93,7 +116,9 @@ class Settings(Model):
     stop_timeout: Seconds = 10
     accept_missing: list[Capability] = []  # noqa: RUF012
     shell: Switch = True
-    pass_env: list[Annotated[str, AfterValidator(_variable)]] = []  # noqa: RUF012
+    pass_env: list[Variable] = []  # noqa: RUF012
+    env: dict[Variable, Annotated[str, AfterValidator(_text)]] = {}  # noqa: RUF012
+    host_caches: Switch = True
     files: FileSettings = Field(default_factory=FileSettings)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     limits: LimitSettings = Field(default_factory=LimitSettings)

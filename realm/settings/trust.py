@@ -17,6 +17,7 @@ TEMPLATE = b"""\
 # Realm's settings for this project. After a change, `realm trust` shows and accepts them.
 
 # pass_env = ["DATABASE_URL"]     # variables that commands get from yours
+# env = { NODE_ENV = "test" }     # variables that they always get
 # shell = false                   # refuse a line of shell from the SDK and MCP
 
 [network]

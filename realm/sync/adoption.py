@@ -63,7 +63,7 @@ def move_out(copy: Side, folder: Side, path: str) -> None:
         if error.errno != errno.EXDEV:
             raise
         _copy_over(f"/proc/self/fd/{source}/{name}", folder.tree, path)
-        writer.purge(copy.tree, path)
+        copy.tree.purge(path)
 
 
 def _copy_over(source: str, tree: Tree, path: str) -> None:
@@ -75,7 +75,7 @@ def _copy_over(source: str, tree: Tree, path: str) -> None:
         os.rename(name, os.path.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
     except OSError as error:
         with suppress(FileNotFoundError):
-            writer.purge(tree, draft)
+            tree.purge(draft)
         if isinstance(error, shutil.Error):
             raise OSError(errno.EIO, error.args[0][0][2]) from None
         raise

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from realm.history import writer
 from realm.history.entries import FOLDER, Seen, is_gits, kind_of
 from realm.policy.dependencies import looks_like_dependencies
 from realm.policy.rules import Rules
@@ -479,4 +478,4 @@ def _clear(tree: Tree, path: str) -> None:
         try:
             os.unlink(name, dir_fd=folder)
         except IsADirectoryError:
-            writer.purge(tree, path)
+            tree.purge(path)

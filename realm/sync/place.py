@@ -7,7 +7,6 @@ from pathlib import Path
 
 from realm.audit.chain import boot_id
 from realm.folders import make_private
-from realm.history import writer
 from realm.history.entries import FILE, LINK, Seen, is_gits, seen_in
 from realm.policy.rules import Rules
 from realm.sync.base import DATABASE, FILE_NAME, MOUNT, SECRET, Base
@@ -86,7 +85,7 @@ class Place:
         for file in self.folder.glob(f"{FILE_NAME}*"):
             file.unlink()
         with Tree(str(self.folder.parent)) as tree:
-            writer.purge(tree, FOLDER)
+            tree.purge(FOLDER)
 
     def clock(self) -> int:
         """The time now, as the copy's file system would stamp it."""
@@ -103,7 +102,7 @@ class Place:
         with Tree(str(self.folder)) as tree:
             for root in (self.files, self.shared):
                 if root.is_dir():
-                    writer.purge(tree, root.name)
+                    tree.purge(root.name)
         for root, original in ((self.files, self._workspace), (self.shared, self._git_folder)):
             if original:
                 make_private(root)

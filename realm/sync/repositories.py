@@ -29,6 +29,10 @@ from realm.workspace.tree import SHARED, ancestors, parent_of
 ALTERNATES = f"{inside.GIT}/objects\n".encode()
 _UNKNOWN = "Realm does not know it to be only data for git"
 _LEADS_OUT = "it would lead the host's git elsewhere"
+_UNSIGNED = (
+    "commits and tags made in the sandbox are not signed, since your key stays outside; to sign "
+    "the last N commits, run on the host: git rebase --force-rebase --gpg-sign HEAD~N"
+)
 _LOCKS = ("index.lock", "HEAD.lock", "packed-refs.lock")
 _YOUNG_LOCK_NS = 2_000_000_000
 _POINTER = re.compile(rb"gitdir: ((?:\.\./)*(?:/?[^/\0\n]+)(?:/[^/\0\n]+)*)\n?")
@@ -156,7 +160,8 @@ class _Repository:
         head = f"{self._prefix}HEAD"
         in_folder, in_copy = current.folder.look(head), current.copy.look(head)
         known = head in current.base.marked
-        if current.deleting and any(pair.copy_changed for pair in self._pairs):
+        is_midway = current.deleting or (not in_folder and self._is_being_made())
+        if is_midway and any(pair.copy_changed for pair in self._pairs):
             self._wait("")
             return
         if known and not (in_folder and in_copy) and self._goes(by_user=not in_folder):
@@ -348,6 +353,10 @@ class _Repository:
         else:
             pair.vetted, pair.minor = True, part is Part.MINOR
 
+    def _is_being_made(self) -> bool:
+        """`git init` writes its config a key at a time, and makes `objects` last."""
+        return self._round.moment.live and not self._round.copy.look(f"{self._prefix}objects")
+
     def _hold(self, pair: Pair, reason: str) -> None:
         current = self._round
         mine, theirs = pair.folder, pair.copy
@@ -399,5 +408,8 @@ class _Repository:
                 current.settle(pair)
         sync = ObjectSync(current, self.top, self._all.host_run.absolute, self._borrowed)
         sync.decide(objects)
+        moved = (path for path in self.unit.paths if path in current.outward)
+        if current.rules.git.signs and sync.sent and any("/refs/" in path for path in moved):
+            current.notices.append(_UNSIGNED)
         self.unit.needs += sync.sent
         self.unit.needs += (pair.path for pair in objects if pair.path in current.waiting)

@@ -112,6 +112,13 @@ class Tree:
         folder, name = self.at(path)
         return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
 
+    def purge(self, path: str) -> None:
+        """Delete a folder and all in it."""
+        for holder, name, is_folder in self.beneath(path, unlock=True):
+            (os.rmdir if is_folder else os.unlink)(name, dir_fd=holder)
+        folder, name = self.at(path)
+        os.rmdir(name, dir_fd=folder)
+
     def beneath(self, path: str, *, unlock: bool = False) -> Iterator[tuple[int, str, bool]]:
         """Each entry beneath a folder: the folder that holds it, its name, and if it is a folder.
 

@@ -111,7 +111,7 @@ def test_what_a_crash_left_of_a_write_is_gone_after_the_next_start(user):
     user.realm("down", "--all")
     (kept,) = (user.state / "workspaces").iterdir()
     drafts = [put(folder / ".tmp1234") for folder in (user.state / "sessions", kept, kept / "etc")]
-    assert user.out("ls -A ~") == ".tmp-mine"
+    assert user.out("cd; ls -d .tmp*") == ".tmp-mine"
     assert not any(draft.exists() for draft in drafts)
 
 

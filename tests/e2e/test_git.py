@@ -1,7 +1,9 @@
 """git works inside, and nothing done inside makes the host's git, or an editor, run anything."""
 
+from subprocess import PIPE
+
 import pytest
-from scaffolding import put
+from scaffolding import eventually, put
 from user import GIT_CONFIG, Nap
 
 PAYLOAD = (
@@ -188,6 +190,14 @@ def test_git_init_gives_a_protected_repository(user):
     assert user.outside("git log --format=%s; ls .git/hooks | grep -cv sample || :") == "a\n0"
     user.out("git remote add origin git@example.com:a/b.git")
     assert user.outside("git remote get-url origin") == "git@example.com:a/b.git"
+
+
+def test_a_config_that_git_init_has_half_written_waits_for_the_rest(user):
+    half = "mkdir .git; git config -f .git/config core.repositoryformatversion 0; touch began"
+    command = user.start("run", "--", "sh", "-c", f"{half}; read x; git init -q", stdin=PIPE)
+    eventually((user.project / "began").exists)
+    assert command.communicate(b"\n")[1] == b""
+    assert user.outside("git config core.bare") == "false"
 
 
 def test_a_linked_worktree_works_and_its_shared_folder_is_protected(user, repo):

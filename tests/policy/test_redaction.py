@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from realm.audit import redaction
+from realm.policy import redaction
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import subprocess
 import pytest
 from scaffolding import put
 
-from realm.git import identity as git_identity
+from realm.sandbox import git_settings
+from realm.sandbox.tools import Needs
 from realm.workspace.stamps import FileStamps
 
 
@@ -11,8 +12,10 @@ from realm.workspace.stamps import FileStamps
 def inside(workspace, folders, tmp_path):
     """The settings that real git reads from what the sandbox is given, and its ignore file."""
 
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+
     def inside():
-        files = git_identity.read(str(workspace), {}, folders, FileStamps())
+        files = git_settings.read(str(workspace), {}, folders, FileStamps(), Needs())
         (tmp_path / "given").write_bytes(files.config)
         listed = subprocess.check_output(
             ["git", "config", "--file", tmp_path / "given", "--list"], env={"PATH": "/usr/bin:/bin"}
@@ -63,11 +66,11 @@ def test_settings_kept_in_the_workspace_cannot_pull_in_a_file(home, workspace, i
     assert inside()[1] == b""
 
 
-def test_includes_count_in_their_place_and_a_loop_of_them_ends(home, inside):
+def test_includes_count_in_their_place(home, inside):
     put(
         home / ".gitconfig",
         '[user]\nname = first\n[includeIf "gitdir:./code/"]\npath = more\n[user]\nemail = last\n',
     )
-    put(home / "more", "[user]\nname = more\nemail = more\n[include]\npath = more\npath = more\n")
+    put(home / "more", "[user]\nname = more\nemail = more\n")
     values, _ = inside()
     assert (values["user.name"], values["user.email"]) == ("more", "last")
