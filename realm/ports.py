@@ -427,6 +427,12 @@ class Examination(Protocol):
     def selected(self, name: str) -> Plugin | None:
         """The driver, runtime or bridge called `name`, if the settings choose it."""
 
+    def limits(self) -> Mapping[str, float]:
+        """Those that are set under `[limits]`. A start stops if one of them cannot be enforced."""
+
+    def trial_spec(self, driver: SandboxDriver, folder: Path) -> SandboxSpec:
+        """A sandbox to try `driver` with, whose empty workspace and home are made in `folder`."""
+
     def damaged_state(self) -> list[RealmError]:
         """An error for each of this workspace's state files that cannot be used. It may be slow."""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from realm.guest.cgroups import DELEGATE
 from realm.kernel.store import new_session_id
 from realm.ports import Examination, Finding, RealmError
 from realm_bwrap import arguments, diagnosis
@@ -16,6 +17,7 @@ from realm_bwrap.limits import Confinement
 
 OLDEST = (0, 4, 0)
 _NOT_SELECTED = Finding("skip", "the bwrap driver is not in use")
+_NO_SCOPE = "on cgroup v2, install dbus-user-session and run `loginctl enable-linger`"
 
 
 async def _run(*argv: str) -> subprocess.CompletedProcess[bytes]:
@@ -63,7 +65,8 @@ async def limits(examination: Examination) -> Finding:
     driver = examination.selected("bwrap")
     if not isinstance(driver, BwrapDriver):
         return _NOT_SELECTED
-    wanted = {"memory_mb": 64, "processes": 16, "cpus": 1}
+    required = examination.limits()
+    wanted = {"memory_mb": 64, "processes": 16} | ({"cpus": 1} if "cpus" in required else {})
     with tempfile.TemporaryDirectory() as folder:
         context = replace(driver.context, folder=Path(folder))
         with subprocess.Popen(["/bin/sh"], stdin=subprocess.PIPE, env={}, cwd="/") as idle:
@@ -71,8 +74,12 @@ async def limits(examination: Examination) -> Finding:
                 idle.pid, wanted
             )
         Confinement.release_empty(context)
-    if lacking := [name for name in wanted if name not in in_force]:
-        detail = f"{', '.join(lacking)} cannot be limited, so a command could exhaust the machine"
-        fix = "on cgroup v2, install dbus-user-session and run `loginctl enable-linger`"
-        return Finding("warn", detail, fix)
-    return Finding("pass", "memory, processes and CPU can be limited")
+    if not (lacking := [name for name in wanted if name not in in_force]):
+        return Finding("pass", f"these limits can be enforced: {', '.join(wanted)}")
+    # If any limit holds, systemd did give a scope, and kept only a controller back.
+    fix = DELEGATE if in_force else _NO_SCOPE
+    if blocking := ", ".join(name for name in lacking if name in required):
+        detail = f"[limits] sets {blocking}, which cannot be enforced here, so no sandbox starts"
+        return Finding("fail", detail, f"remove {blocking} from [limits], or {fix}")
+    detail = f"{', '.join(lacking)} cannot be limited, so a command could exhaust the machine"
+    return Finding("warn", detail, fix)

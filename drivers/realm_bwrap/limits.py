@@ -10,14 +10,13 @@ from pathlib import Path
 
 import trio
 
-from realm.guest.cgroups import folder_of
+from realm.guest.cgroups import CONTROLLERS, folder_of
 from realm.kernel import atomic
 from realm.kernel.store import sandbox_name
 from realm.ports import Context
 
 log = logging.getLogger(__name__)
 
-_CONTROLLERS = {"memory_mb": "memory", "processes": "pids", "cpus": "cpu"}
 _PERIOD = 100_000
 _BUSCTL = "/usr/bin/busctl"
 _SYSTEMD = "org.freedesktop.systemd1"
@@ -73,7 +72,7 @@ class Confinement:
 
     async def apply(self, pid: int, wanted: Mapping[str, float]) -> dict[str, float]:
         """Gives the limits that are now in force."""
-        places = {limit: folder_of(pid, _CONTROLLERS[limit]) for limit in wanted}
+        places = {limit: folder_of(pid, CONTROLLERS[limit]) for limit in wanted}
         on_v2 = [limit for limit in places if places[limit][1] == 2]
         scope = await self._delegated_scope(pid) if on_v2 else None
         groups = {
@@ -126,7 +125,7 @@ class Confinement:
                 _write(group / "cgroup.procs", str(pid))
                 if version == 2:
                     # Only now: a cgroup that holds a process cannot pass on a controller.
-                    _write(group.parent / "cgroup.subtree_control", f"+{_CONTROLLERS[limit]}")
+                    _write(group.parent / "cgroup.subtree_control", f"+{CONTROLLERS[limit]}")
                 _write(group / file, value)
             except OSError as error:
                 log.warning("cannot limit %s in %s: %s", limit, group, error)

@@ -13,7 +13,8 @@ from realm.history import database, journal, recorder
 from realm.kernel import plugins
 from realm.kernel.errors import RealmError
 from realm.kernel.registry import Group
-from realm.ports import Context, Finding, Plugin
+from realm.ports import Context, Finding, Plugin, SandboxDriver, SandboxSpec
+from realm.sandbox import trial
 from realm.settings import loading, selection
 from realm.sync import secrets
 from realm.workspace.state import state_folder
@@ -32,16 +33,26 @@ class _Examination:
         selection.select(loaded := loading.for_workspace(*self._place))
         return list(loaded.tables)
 
-    def selected(self, name: str) -> Plugin | None:
+    def _usable_settings(self) -> loading.Loaded:
         try:
-            chosen = selection.select(loading.for_workspace(*self._place))
+            selection.select(loaded := loading.for_workspace(*self._place))
         except RealmError:
             # The settings check reports that. The other checks go by the defaults meanwhile.
-            chosen = selection.select(loading.load({}))
-        for choice in chosen.choices():
+            return loading.load({})
+        return loaded
+
+    def selected(self, name: str) -> Plugin | None:
+        for choice in selection.select(self._usable_settings()).choices():
             if choice.name == name:
                 return choice.make(self._caller.folders, self._caller.env)
         return None
+
+    def limits(self) -> dict[str, float]:
+        return self._usable_settings().settings.limits.given()
+
+    def trial_spec(self, driver: SandboxDriver, folder: Path) -> SandboxSpec:
+        limits = self._usable_settings().settings.limits.with_defaults()
+        return trial.spec(driver, folder, self._caller.env, limits)
 
     def damaged_state(self) -> list[RealmError]:
         folder, damaged = state_folder(*self._place), []

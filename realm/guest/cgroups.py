@@ -6,6 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path("/sys/fs/cgroup")
+#: The controller that enforces each of Realm's limits.
+CONTROLLERS = {"memory_mb": "memory", "processes": "pids", "cpus": "cpu"}
+#: The fix for a user to whom systemd gives only some of them. Often it keeps cpu back.
+DELEGATE = (
+    "have systemd give users every controller: sudo mkdir -p /etc/systemd/system/user@.service.d "
+    "&& printf '[Service]\\nDelegate=cpu memory pids\\n' "
+    "| sudo tee /etc/systemd/system/user@.service.d/delegate.conf, and then reboot"
+)
 # The controller, its files on cgroup v1 and v2, and the counter in them.
 _COUNTERS = {
     "memory_mb": ("memory", ("memory.oom_control", "memory.events"), rb"^oom_kill (\d+)"),
