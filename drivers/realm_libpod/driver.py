@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from realm.guest import seccomp
+from realm.guest.cgroups import CONTROLLERS, DELEGATE
 from realm.guest.local import require_writable
 from realm.kernel.errors import CAPABILITY_MISSING
 from realm.kernel.store import checked, sandbox_name
@@ -26,7 +27,6 @@ from realm_libpod.launch import LOG, Container, Launch
 from realm_libpod.probe import Service
 
 _SESSION = "io.realm.session"
-_CONTROLLERS = {"cpu", "memory", "pids"}
 
 
 class LibpodSettings(Model):
@@ -34,6 +34,15 @@ class LibpodSettings(Model):
     #: With none, the container shows the host's tools.
     image: PinnedImage | None = None
     limits: bool = True
+
+
+def _cannot_limit(lacking: list[str], service: Service) -> RealmError:
+    accept = "run without limits: set limits = false under [drivers.libpod]"
+    if lacking == ["cpus"]:
+        accept = "remove cpus from [limits]"
+    provide = DELEGATE if service.controllers else "use cgroup v2, with systemd as Podman's manager"
+    reason = f"Podman has no cgroup controller here for these limits: {', '.join(lacking)}"
+    return RealmError(CAPABILITY_MISSING, reason, f"{accept}, or {provide}")
 
 
 class LibpodDriver(SandboxDriver):
@@ -58,24 +67,16 @@ class LibpodDriver(SandboxDriver):
         return chosen or client.default_socket(self.context.env)
 
     async def probe(self) -> None:
-        self.require_controllers(await probe.probe(self.client, self.context.env))
+        await probe.probe(self.client, self.context.env)
         seccomp.program()
 
-    def require_controllers(self, service: Service) -> None:
-        if self.settings.limits and (lacking := sorted(_CONTROLLERS - service.controllers)):
-            raise RealmError(
-                CAPABILITY_MISSING,
-                f"Podman cannot limit {', '.join(lacking)} here, so a command could exhaust them",
-                "use cgroup v2 with those controllers delegated, "
-                "or accept that with limits = false under [drivers.libpod]",
-            )
-
     def _limits(self, service: Service, spec: SandboxSpec) -> Limits | None:
-        self.require_controllers(service)
         if not self.settings.limits:
             return None
+        if lacking := [one for one in spec.limits if CONTROLLERS[one] not in service.controllers]:
+            raise _cannot_limit(lacking, service)
         memory = max(int(spec.limits["memory_mb"]) << 20, spec.needs.memory_bytes)
-        quota = int(spec.limits.get("cpus", service.cpus) * CPU_PERIOD)
+        quota = round(spec.limits["cpus"] * CPU_PERIOD) if "cpus" in spec.limits else None
         return Limits(int(spec.limits["processes"]), memory, quota)
 
     def _folder_of(self, session: str) -> Path:

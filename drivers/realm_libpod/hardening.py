@@ -18,7 +18,7 @@ _NAMESPACES = ("pid", "ipc", "uts", "cgroup")
 class Limits:
     processes: int
     memory_bytes: int
-    cpu_quota: int
+    cpu_quota: int | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Profile:
             "cap_drop": ["ALL"],
             "no_new_privileges": True,
             "privileged": False,
+            # A labelled container could read its mounts only if the user's files were relabelled.
+            "selinux_opts": ["disable"],
             "read_only_filesystem": True,
             "read_write_tmpfs": False,
             "netns": {"nsmode": "none"},
@@ -63,11 +65,12 @@ class Profile:
             "env_host": False,
         }
         if limits := self.limits:
-            request["resource_limits"] = {
+            request["resource_limits"] = resources = {
                 "pids": {"limit": limits.processes},
                 "memory": {"limit": limits.memory_bytes, "swap": limits.memory_bytes},
-                "cpu": {"quota": limits.cpu_quota, "period": CPU_PERIOD},
             }
+            if limits.cpu_quota:
+                resources["cpu"] = {"quota": limits.cpu_quota, "period": CPU_PERIOD}
         return request
 
 
@@ -91,6 +94,7 @@ def failed_properties(profile: Profile, inspect: Mapping[str, Any]) -> list[str]
         "no capabilities": lambda: not any([inspect["EffectiveCaps"], inspect["BoundingCaps"]]),
         "no new privileges": lambda: "no-new-privileges" in host("SecurityOpt"),
         "not privileged": lambda: host("Privileged") is False,
+        "no SELinux label": lambda: inspect["ProcessLabel"] == "",
         "read-only root": lambda: host("ReadonlyRootfs") is True,
         "no network": lambda: host("NetworkMode") == "none",
         "private namespaces": lambda: host("PidMode") == host("IpcMode") == "private",
@@ -113,6 +117,7 @@ def failed_properties(profile: Profile, inspect: Mapping[str, Any]) -> list[str]
         properties |= {
             "process limit": lambda: host("PidsLimit") == limits.processes,
             "memory limit": lambda: host("Memory") == host("MemorySwap") == limits.memory_bytes,
-            "CPU limit": lambda: host("CpuQuota") == limits.cpu_quota,
         }
+        if limits.cpu_quota:
+            properties["CPU limit"] = lambda: host("CpuQuota") == limits.cpu_quota
     return unproven(properties)

@@ -15,7 +15,7 @@ from realm.policy import inside
 from realm.policy.containers import is_unicode
 from realm.ports import Code, Command, Mount, Process, RealmError, SandboxSpec
 from realm.wire import peer_of, socket_address
-from realm_libpod import transport
+from realm_libpod import mount_table, transport
 from realm_libpod.client import Client
 from realm_libpod.hardening import CPU_PERIOD, Bind, Limits, Profile, failed_properties
 
@@ -40,6 +40,23 @@ class Container(LocalSandbox):
         if self._image_env:
             command = replace(command, env=self._image_env | dict(command.env))
         return await super().spawn(command)
+
+    async def keep_only(self, profile: Profile) -> None:
+        """Unmount what `mounts.conf` added, and raise if anything else is there unasked."""
+        table = mount_table.read(self._pid)
+        if copies := mount_table.removable_copies(table, self.id):
+            # Without an image the root is Realm's to delete, and Podman made these as another id.
+            steps = ("unmount",) if profile.image else ("unmount", "prune")
+            await self._change([(step, point, "") for step in steps for point in copies])
+            table = mount_table.read(self._pid)
+        wanted = [mount_table.as_mounted(bind, self._pid) for bind in profile.binds]
+        if extra := mount_table.unexpected(table, self.id, wanted, mount_table.read("self")):
+            raise RealmError(
+                PODMAN_NOT_HARDENED,
+                "Podman's container had mounts that Realm did not ask for, and is removed: "
+                + ", ".join(extra),
+                "remove what adds them from Podman's mounts.conf or its OCI hooks",
+            )
 
 
 def profile_for(
@@ -198,10 +215,10 @@ class Launch:
                 container.limits = {
                     "memory_mb": limits.memory_bytes >> 20,
                     "processes": limits.processes,
-                    "cpus": limits.cpu_quota / CPU_PERIOD,
-                }
+                } | ({"cpus": limits.cpu_quota / CPU_PERIOD} if limits.cpu_quota else {})
             await container.attach(pid := peer_of(control)[0])
             _require(_failed_in_kernel(Path(f"/proc/{pid}/status").read_text()))
+            await container.keep_only(profile)
         except BaseException:
             with trio.move_on_after(5, shield=True):
                 await container.destroy()
@@ -216,7 +233,7 @@ class Launch:
         if image:
             return _unusable(f"its python3 failed: {said}")
         reason = f"Realm's guest did not start in the container: {said}"
-        return RealmError(transport.PODMAN_REFUSED, reason, "run `realm doctor`")
+        return RealmError(transport.PODMAN_REFUSED, reason, transport.LOOK)
 
 
 def _failed_in_kernel(status: str) -> list[str]:

@@ -25,7 +25,6 @@ class Service:
     version: str
     rootless: bool
     controllers: frozenset[str]
-    cpus: int
 
 
 def _require_new(version: str, what: str) -> None:
@@ -76,7 +75,7 @@ async def describe(client: Client) -> Service:
         _require_new(version, "Podman's service")
         controllers = frozenset(host.get("cgroupControllers") or ())
         rootless = host["security"]["rootless"]
-        return Service(version, rootless, controllers, host["cpus"])
+        return Service(version, rootless, controllers)
     raise transport.down(client.socket, f"no answer in {SECONDS} s")
 
 

@@ -10,6 +10,9 @@ from realm.ports import Code, RealmError
 PODMAN_MACHINE_DOWN = Code("PODMAN_MACHINE_DOWN", retryable=True)
 PODMAN_REFUSED = Code("PODMAN_REFUSED", retryable=True)
 
+#: The fix for a failure that Podman alone can explain.
+LOOK = "check containers.conf, and Podman's log: journalctl -t podman"
+
 _BASE = "http://podman/v5.0.0/libpod"
 
 
@@ -52,5 +55,5 @@ def body(response: httpx.Response, doing: str) -> Any:
     raise RealmError(
         PODMAN_REFUSED,
         f"Podman could not {doing}: {said or f'status {response.status_code}'}",
-        "run `realm doctor`",
+        LOOK,
     )

@@ -110,6 +110,20 @@ def _link(text: str, target: str) -> None:
     os.symlink(text, name, dir_fd=folder)
 
 
+def _prune(target: str) -> None:
+    """Remove a mount point from the sandbox's own root, and each folder that this leaves empty."""
+    while target != "/":
+        folder, name = _parent(target)
+        if _mount_id(folder) != _mount_id(_open("/")):
+            return
+        remove = os.rmdir if stat.S_ISDIR(os.fstat(_open(name, folder)).st_mode) else os.unlink
+        try:
+            remove(name, dir_fd=_writable(folder))
+        except OSError:
+            return
+        target = os.path.dirname(target)
+
+
 def _remount(target: str, flags: int, options: bytes | None = None) -> None:
     # The flags that it has may be locked, so they stay.
     kept = os.statvfs(target).f_flag & (MS_NODEV | MS_NOEXEC)
@@ -156,6 +170,11 @@ def change(namespace: int, changes: list[tuple[str, str, str]]) -> None:
             _show(trees[source], target)
         elif kind == "link":
             _link(source, target)
+        elif kind == "unmount":
+            folder, name = _parent(target)
+            _unmount_all(name, folder)
+        elif kind == "prune":
+            _prune(target)
         elif kind == "seal":
             _remount(target, MS_BIND | MS_RDONLY)
         elif kind == "size":

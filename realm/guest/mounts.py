@@ -7,7 +7,7 @@ from pathlib import Path
 from realm.ports import Mount, SandboxSpec
 
 #: A kind, a target and a source. Beside the kinds of `Mount` there are `seal` (a mount made
-#: read-only) and `size` (of a tmpfs).
+#: read-only), `size` (of a tmpfs), `unmount` and `prune` (a mount point that is left).
 Change = tuple[str, str, str]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect as reflection
+import os
 
 import pytest
 import trio
@@ -10,7 +11,7 @@ from scaffolding import put, script
 from realm.kernel.errors import RealmError
 from realm.settings.loading import load
 from realm.settings.selection import select
-from realm_libpod import probe
+from realm_libpod import mount_table, probe
 from realm_libpod.client import ROUTES, Client
 from realm_libpod.hardening import Bind, Limits, Profile, failed_properties
 
@@ -19,6 +20,7 @@ PROFILE = Profile((Bind("/w", "/w", True),), ("/tmp",), (), Limits(9, 99, 999), 
 SOUND = {
     "EffectiveCaps": None,
     "BoundingCaps": None,
+    "ProcessLabel": "",
     "ImageDigest": "sha256:" + "a" * 64,
     "ImageName": "example.com/a:1",
     "Mounts": [{"Source": "/w", "Destination": "/w", "RW": True}],
@@ -44,6 +46,7 @@ SOUND = {
     [
         ("EffectiveCaps", ["CAP_CHOWN"], "no capabilities"),
         ("BoundingCaps", ["CAP_CHOWN"], "no capabilities"),
+        ("ProcessLabel", "system_u:system_r:container_t:s0:c1,c2", "no SELinux label"),
         ("ImageDigest", "sha256:b", "pinned image"),
         ("Mounts", [{"Source": "/", "Destination": "/w", "RW": True}], "expected mounts"),
         ("SecurityOpt", [], "no new privileges"),
@@ -68,6 +71,58 @@ def test_a_weak_or_missing_field_fails_just_its_property(key, weak, name):
     assert failed_properties(PROFILE, found) == [name]
     del table[key]
     assert failed_properties(PROFILE, found) == [name]
+
+
+def test_labels_are_switched_off_and_no_mount_is_relabelled():
+    request = PROFILE.request()
+    assert request["selinux_opts"] == ["disable"]
+    assert not {"z", "Z"} & {option for mount in request["mounts"] for option in mount["options"]}
+
+
+def table(*rows):
+    """Each row has the device, root, mount point and type of a line of `mountinfo`."""
+    lines = ("1 1 {} {} {} rw shared:1 - {} source rw\n".format(*row.split()) for row in rows)
+    return mount_table.parse("".join(lines).encode())
+
+
+HOST = table("8:1 / / ext4", "8:2 / /my\\040disk/w/data ext4", "0:5 / /run tmpfs")
+BINDS = [Bind("/my disk/w", "/w", True)]
+ASKED = (
+    "0:40 / / overlay",
+    "0:41 / /tmp tmpfs",
+    "0:42 / /proc proc",
+    "0:6 /null /proc/keys devtmpfs",
+    "8:1 /my\\040disk/w /w ext4",
+    "8:2 / /w/data ext4",
+    "0:5 /containers/c1/userdata/hosts /etc/hosts tmpfs",
+    "0:40 /usr/share/crypto-policies/back-ends/FIPS /etc/crypto-policies/back-ends overlay",
+)
+
+
+@pytest.mark.parametrize(
+    ("row", "removable"),
+    [
+        ("0:5 /containers/c1/userdata/run/secrets /run/secrets tmpfs", True),
+        ("0:5 /containers/c1/userdata/dev/key /dev/key tmpfs", True),
+        ("0:5 /containers/c1/userdata/etc/group /etc/group tmpfs", True),
+        ("0:5 /containers/c1/userdata/etc /etc tmpfs", False),
+        ("8:1 /home /w/home ext4", False),
+        ("0:5 / /host-run tmpfs", False),
+    ],
+)
+def test_each_mount_that_was_not_asked_for_is_found(row, removable):
+    assert mount_table.unexpected(table(*ASKED), "c1", BINDS, HOST) == []
+    found, point = table(*ASKED, row), row.split()[2]
+    assert mount_table.unexpected(found, "c1", BINDS, HOST) == [point]
+    assert mount_table.removable_copies(found, "c1") == [point] * removable
+
+
+def test_a_target_is_followed_through_symlinks(tmp_path):
+    (tmp_path / "var").mkdir()
+    (tmp_path / "var/up").symlink_to("../real")
+    (tmp_path / "home").symlink_to(tmp_path / "var/up")
+    found = mount_table.as_mounted(Bind("/", f"{tmp_path}/home/me", True), os.getpid())
+    assert found.target == f"{tmp_path.resolve()}/real/me"
 
 
 def test_the_client_has_five_operations_and_no_way_to_run_anything():

@@ -1,7 +1,6 @@
 import glob
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -30,15 +29,13 @@ def shell_image(podman):
 
 @pytest.fixture(scope="session")
 def python_image(podman):
-    code = "import os, sys; print(os.path.dirname(os.__file__))"
-    library = subprocess.check_output(["/usr/bin/python3", "-I", "-c", code], text=True).strip()
-    modules = glob.glob(f"{library}/lib-dynload/_ctypes.*")
-    return podman.image("python", [*SHELL_TOOLS, "python3"], [library], libraries_of=modules)
+    """With the system's Python, since the guest must run on one older than Realm's own."""
+    return podman.python_image("python", "/usr/bin/python3")
 
 
 @pytest.fixture(scope="session")
 def node_image(podman):
-    node = require(shutil.which("node", path="/usr/bin"), "AGENTOS_MISSING")
+    node = require(shutil.which("node", path=PATH), "AGENTOS_MISSING")
     sidecars = glob.glob(f"{TOOLS}/agentos/node_modules/@rivet-dev/*-linux-*/agentos*")
     return podman.image("node", [*SHELL_TOOLS, node], libraries_of=sidecars)
 

@@ -2,10 +2,13 @@
 
 import json
 import os
+import platform
 import signal
 import socket
 import time
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import servers
@@ -15,10 +18,12 @@ from live.tools import PATH, TOOLS
 from scaffolding import eventually, put, script
 from user import Nap, processes, refused
 
+from realm.guest.launch import PYTHON
 from realm.kernel.errors import RealmError
 from realm.testing.conformance import SandboxConformance
 from realm.testing.rig import Rig
-from realm_libpod.hardening import Profile
+from realm_libpod import probe, transport
+from realm_libpod.hardening import Limits, Profile
 from realm_libpod.launch import Launch
 
 
@@ -58,9 +63,9 @@ def test_the_container_is_hardened(user):
     status = dict(line.split(":\t") for line in user.out("cat /proc/self/status").splitlines())
     assert {int(status[f"Cap{kind}"], 16) for kind in ("Eff", "Prm", "Bnd")} == {0}
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
-    probe = "for d in {}; do touch $d/.probe 2>/dev/null && echo $d; done; true"
-    assert user.out(probe.format("/ /usr /etc /dev /run /run/realm/control /usr/src")) == ""
-    assert len(user.out(probe.format(". ~ /tmp /var/tmp /dev/shm")).split()) == 5
+    writes = "for d in {}; do touch $d/.probe 2>/dev/null && echo $d; done; true"
+    assert user.out(writes.format("/ /usr /etc /dev /run /run/realm/control /usr/src")) == ""
+    assert len(user.out(writes.format(". ~ /tmp /var/tmp /dev/shm")).split()) == 5
     assert (user.project / ".probe").stat().st_uid == os.geteuid()
     assert user.out("tail -n +3 /proc/net/dev | cut -d: -f1") == "lo"
     for refusal in ("unshare -U true", "chmod 666 /dev/null", "chmod 444 /proc/cpuinfo"):
@@ -90,6 +95,73 @@ def test_limits_hold_or_their_absence_must_be_accepted(user, podman):
     assert b"limit of 32 processes" in user.sh("for i in $(seq 60); do sleep 1 & done").stderr
 
 
+async def test_the_cpu_controller_is_needed_only_for_a_cpu_limit(tmp_path, podman, monkeypatch):
+    if not podman.has_limits:
+        pytest.skip("this Podman can set no limits")
+    rig = Rig(tmp_path, podman.settings, {"PATH": PATH})
+    service = await probe.probe(rig.driver.client, rig.env)
+
+    async def as_systemd_often_delegates(*_):
+        return replace(service, controllers=frozenset({"memory", "pids"}))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(probe, "probe", as_systemd_often_delegates)
+        async with rig.running() as sandbox:
+            made = (await rig.driver.client.inspect(sandbox.id))["HostConfig"]
+            assert (sorted(sandbox.limits), made["CpuQuota"], made["CpuPeriod"]) == (
+                ["memory_mb", "processes"],
+                0,
+                0,
+            )
+        rig.spec = replace(rig.spec, limits={**rig.spec.limits, "cpus": 0.5})
+        with pytest.raises(RealmError, match=r"cpus.*CAPABILITY_MISSING") as error:
+            await rig.driver.create(rig.session, rig.spec)
+    assert ("Delegate=cpu" in error.value.fix, "limits = false" in error.value.fix) == (True, False)
+    if "cpu" in service.controllers:
+        async with rig.running() as sandbox:
+            assert sandbox.limits["cpus"] == 0.5
+
+
+async def test_podman_knows_every_key_of_the_profile(podman):
+    # It ignores a key that it does not know, and without SELinux nothing else would show that one.
+    async def known(key):
+        reply = await transport.request(
+            podman.socket, "POST", "/containers/create", json={key: 0.5}
+        )
+        return "decode" in reply.text
+
+    keys = [*Profile((), (), (), Limits(9, 99, 999), None).request(), "selinux_options"]
+    assert [key for key in keys if not await known(key)] == ["selinux_options"]
+
+
+@pytest.mark.parametrize("with_image", [False, True])
+def test_what_mounts_conf_adds_is_gone_before_the_first_command(
+    user, podman, python_image, with_image
+):
+    key = put(user.folder / "subscription/key", "canary")
+    listed = f"{key.parent}:/run/secrets\n{key}:/etc/vendor/credentials/key\n"
+    user.configure(podman.settings + f'image = "{python_image}"' * with_image)
+    with podman.restarted("--default-mounts-file", put(user.folder / "mounts.conf", listed)):
+        assert user.attempt("cat /run/secrets/key /etc/vendor/credentials/key").stdout == b"ended\n"
+        started_with = podman("inspect", "--format={{.OCIConfigPath}}", *podman.containers())
+        assert "/run/secrets" in Path(started_with).read_text()
+        assert user.realm("down").returncode == 0
+    assert list(user.state.glob("runtime/libpod-*/*")) == []
+
+
+def test_any_other_added_mount_stops_the_start_and_fails_doctor(user, podman):
+    source = str(put(user.folder / "added/file").parent)
+    mount = {"destination": "/mnt", "type": "bind", "source": source, "options": ["rbind"]}
+    edit = script(user.folder / "edit", f"""sed 's|"mounts":\\[|&{json.dumps(mount)},|'""")
+    hook = {"version": "1.0.0", "hook": {"path": str(edit)}, "when": {"always": True}}
+    put(user.folder / "hooks/add.json", json.dumps(hook | {"stages": ["precreate"]}))
+    with podman.restarted("--hooks-dir", user.folder / "hooks"):
+        assert "removed: /mnt (" in refused(user.sh("true"), "PODMAN_NOT_HARDENED")
+        checks = {one["id"]: one for one in user.json("doctor")["checks"]}
+    assert checks["podman-service"]["status"] == "fail"
+    assert "removed: /mnt (" in checks["podman-service"]["detail"]
+
+
 @pytest.mark.parametrize(
     ("key", "lacks"), [("cap_drop", "no capabilities"), ("read_only_filesystem", "read-only root")]
 )
@@ -116,6 +188,12 @@ def test_an_image_brings_its_own_tools_and_variables(user, libpod_settings, pyth
         "/usr/bin",
         "none",
     ]
+    assert b"ran a command in a container" in user.realm("doctor").stdout
+
+
+def test_an_image_may_have_the_newest_python_as_well_as_the_oldest(user, podman):
+    user.configure(f'{podman.settings}image = "{podman.python_image("newest", PYTHON)}"')
+    assert user.out("python3 -V") == f"Python {platform.python_version()}"
 
 
 def test_an_image_that_cannot_be_used_says_why(user, podman, libpod_settings, shell_image):
@@ -126,6 +204,8 @@ def test_an_image_that_cannot_be_used_says_why(user, podman, libpod_settings, sh
     ]:
         user.configure(f'{libpod_settings}image = "{image}"')
         assert why in refused(user.sh("true"), "PODMAN_IMAGE_UNUSABLE")
+    done = user.realm("doctor")
+    assert (done.returncode, b"podman pull localhost/absent@" in done.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("record", ["with an id", "without an id", "corrupt"])

@@ -1,7 +1,9 @@
 """The outside programs that `make test-live` installs, and a private Podman to use them with."""
 
+import glob
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -54,6 +56,16 @@ class Podman:
         eventually(lambda: os.path.exists(self.socket) or self.service.poll() is not None, 60)
         assert self.service.poll() is None
 
+    @contextmanager
+    def restarted(self, *options):
+        self.stop()
+        self.start(*options)
+        try:
+            yield
+        finally:
+            self.stop()
+            self.start()
+
     def stop(self):
         os.killpg(self.service.pid, signal.SIGTERM)
         self.service.wait()
@@ -70,7 +82,7 @@ class Podman:
     @property
     def has_limits(self):
         controllers = self("info", "--format", "{{.Host.CgroupControllers}}")
-        return all(name in controllers for name in ("cpu", "memory", "pids"))
+        return all(name in controllers for name in ("memory", "pids"))
 
     @property
     def settings(self):
@@ -79,32 +91,47 @@ class Podman:
 
     def image(self, name, programs=(), trees=(), libraries_of=()):
         """Make an image of this machine's own `programs` and their libraries, and give its pin."""
-        files = {found for program in programs for found in _with_libraries(program)}
-        files |= {found for program in libraries_of for found in _with_libraries(program)[1:]}
+        paths = [shutil.which(program, path="/usr/bin:/bin") or program for program in programs]
+        files = {*paths, *(found for one in (*paths, *libraries_of) for found in _libraries(one))}
+        links = {name: f"usr/{name}" for name in ("bin", "lib", "lib64")}
+        # A program stays at its path, since it may find its libraries from there.
+        on_path = {f"/usr/bin/{Path(one).stem}": _place(one) for one in paths}
+        links |= {link[1:]: text for link, text in on_path.items() if link != text}
         with tarfile.open(archive := self.folder / "image.tar", "w", dereference=True) as tar:
             for folder in ("usr", "usr/bin", "usr/lib", "usr/lib64", "etc", "tmp"):
                 tar.add("/usr", folder, recursive=False)
-            for link in ("bin", "lib", "lib64"):
+            for link, text in links.items():
                 entry = tarfile.TarInfo(link)
-                entry.type, entry.linkname = tarfile.SYMTYPE, f"usr/{link}"
+                entry.type, entry.linkname = tarfile.SYMTYPE, text
                 tar.addfile(entry)
-            for inside, file in {"usr" + one.removeprefix("/usr"): one for one in files}.items():
+            for inside, file in {_place(one): one for one in files}.items():
                 tar.add(file, inside)
             tar.dereference = False
             for tree in trees:
-                tar.add(tree)
+                tar.add(tree, filter=lambda one: None if _UNNEEDED.search(one.name) else one)
         changes = ["--change=ENV=PATH=/usr/bin", "--change=ENV=FROM_IMAGE=yes"]
         self("import", "--quiet", *changes, archive, f"localhost/{name}:1")
         return self("image", "inspect", "--format", "{{index .RepoDigests 0}}", f"{name}:1")
 
+    def python_image(self, name, python):
+        code = "import os; print(os.path.dirname(os.__file__))"
+        library = subprocess.check_output([python, "-I", "-c", code], text=True).strip()
+        modules = glob.glob(f"{library}/lib-dynload/_ctypes.*")
+        return self.image(name, [*SHELL_TOOLS, python], [library], libraries_of=modules)
+
 
 SHELL_TOOLS = "sh bash cat env grep id ls mkdir printf setsid sleep stty touch mv true wc".split()
+_UNNEEDED = re.compile(r"/(test|site-packages|idlelib|config-3[^/]*)$|\.opt-\d\.pyc$")
 
 
-def _with_libraries(program):
-    path = shutil.which(program, path="/usr/bin:/bin") or program
+def _place(path):
+    """Its path in an image, whose /bin and /lib are symlinks."""
+    return re.sub(r"^/(?=(bin|lib|lib64)/)", "/usr/", os.path.normpath(path))
+
+
+def _libraries(path):
     listed = subprocess.run(["ldd", path], capture_output=True, text=True).stdout.split()
-    return [path, *(word for word in listed if word.startswith("/"))]
+    return [word for word in listed if word.startswith("/")]
 
 
 @contextmanager
