@@ -1,5 +1,6 @@
 """The `agentos` entry point: starts the runner in the sandbox, and sends commands to it."""
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -112,6 +113,13 @@ def _where_commands_work(spec: SandboxSpec) -> str:
     return next((m.target for m in spec.mounts if m.kind == "write" and m.source == own), own)
 
 
+def _limits(sandbox: Sandbox) -> dict[str, int]:
+    """What the runner sets the machine's caps from, even where the sandbox enforces no limit."""
+    limits = {**sandbox.spec.limits, **sandbox.limits}
+    memory = max(int(limits["memory_mb"]), _MEMORY_BYTES >> 20)
+    return {"memory_mb": memory, "processes": int(limits["processes"])}
+
+
 async def _run(
     sandbox: Sandbox, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> None:
@@ -124,7 +132,8 @@ async def _run(
         and mount.target.startswith(f"{workspace}/")
         and os.path.isdir(mount.source)
     ]
-    argv = ["node", f"{_INSIDE}/runner/main.mjs", socket, workspace, *read_only]
+    limits = json.dumps(_limits(sandbox))
+    argv = ["node", f"{_INSIDE}/runner/main.mjs", socket, workspace, limits, *read_only]
     reader, writer = os.pipe()
     said, ready = bytearray(), False
 

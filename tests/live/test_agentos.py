@@ -1,5 +1,6 @@
 """The agentos runtime on the real package, inside bubblewrap."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,9 +11,11 @@ from pathlib import Path
 import pytest
 from live.copy_checks import CopyChecks
 from live.earlier_driver import user_of_the_earlier_driver
+from live.tools import PATH
 from scaffolding import eventually, put, script
 from user import processes, refused
 
+import realm_agentos
 from realm.testing.conformance import CommandConformance
 
 
@@ -70,7 +73,89 @@ def test_large_input_arrives_whole_and_too_much_is_refused(user):
     assert user.realm("run", "--", "wc", "-c", input=bytes(8_000_000)).stdout == b"8000000\n"
     counting = user.start("run", "--", "wc", "-c", stdin=subprocess.PIPE)
     stdout, stderr = counting.communicate(bytes(40_000_000), timeout=60)
-    assert (counting.returncode, stdout, b"LIMIT_EXCEEDED" in stderr) == (125, b"", True)
+    assert (counting.returncode, stdout, b"(LIMIT_EXCEEDED)\n  fix: " in stderr) == (125, b"", True)
+
+
+def holding(megabytes):
+    return f"console.log(Array.from(Array({megabytes // 8}), () => Array(1 << 20).fill(.5)).length)"
+
+
+def filling_tmp(megabytes):
+    write = "require('fs').writeFileSync(`/tmp/f${i}`, Buffer.alloc(4 << 20))"
+    return f"for (let i = 0; i < {megabytes // 4}; i++) {write}; console.log('written')"
+
+
+def doubling(times):
+    return f'BEGIN {{ s = "x"; for (i = 0; i < {times}; i++) s = s s; print length(s) }}'
+
+
+def test_work_beyond_the_default_caps_of_agentos_runs(user, settings):
+    user.configure(f"{settings}[limits]\nmemory_mb = 2048")
+    for number in range(5000):
+        (user.project / str(number)).touch()
+    for argv, printed in [
+        (["node", "-e", holding(320)], b"40\n"),
+        (["node", "-e", "console.log(require('fs').readdirSync('.').length)"], b"5000\n"),
+        (["node", "-e", filling_tmp(100)], b"written\n"),
+        (["awk", doubling(26)], b"67108864\n"),
+    ]:
+        done = user.realm("run", "--", *argv)
+        assert (done.stdout, done.stderr) == (printed, b"")
+
+
+def in_the_runner(expression):
+    """The value of some JavaScript that uses the runner's modules, with no machine."""
+    folder = (Path(realm_agentos.__file__).parent / "runner").as_uri()
+    code = f"""
+        import {{ Breaches }} from "{folder}/breaches.mjs";
+        import {{ caps, shares }} from "{folder}/caps.mjs";
+        const allowed = shares({{ memory_mb: 1024, processes: 16 }});
+        const breaches = new Breaches(null, allowed);
+        console.log(JSON.stringify({expression}));
+    """
+    return json.loads(subprocess.check_output(["node", "-e", code], env={"PATH": PATH}))
+
+
+def test_the_time_cap_that_cannot_be_raised_is_named_even_from_two_pieces():
+    said = "Error: ERR_AGENTOS_BRIDGE_CALL_TIMEOUT: bridge call_id 2 exceeded its 31000 ms deadline"
+    hear = f"breaches.hear({said[:20]!r}), breaches.hear({said[20:]!r})"
+    ((reason, fix),) = in_the_runner(f"({hear}, await Array.fromAsync(breaches))")
+    assert ("execSync" in reason, "spawn" in fix) == (True, True)
+
+
+def test_the_other_time_caps_are_lifted():
+    # Each would take 30 s to hit. A machine does not boot with a key that it does not know.
+    caps = in_the_runner("caps(allowed)")
+    assert (caps["jsRuntime"]["cpuTimeLimitMs"], caps["wasm"]["runnerCpuTimeLimitMs"]) == (0, 0)
+    waits = caps["jsRuntime"]["syncRpcWaitTimeoutMs"], caps["resources"]["maxBlockingReadMs"]
+    assert min(waits) > 7 * 24 * 3600 * 1000
+
+
+@pytest.mark.parametrize(
+    ("argv", "says"),
+    [
+        (["node", "-e", holding(400)], "288 MB heap"),
+        (["awk", doubling(28)], "more than the 288 MB"),
+        (["node", "-e", filling_tmp(200)], "128 MB of files"),
+        (["node", "-e", "require('fs').writeFileSync('a', Buffer.alloc(20 << 20))"], "16777216,"),
+    ],
+    ids=["heap", "wasm", "files", "fixed"],
+)
+def test_a_cap_that_is_hit_is_named_and_the_machine_lives(user, settings, argv, says):
+    user.configure(f"{settings}[limits]\nmemory_mb = 1024")
+    user.realm("up")
+    before = sidecars(user)
+    message = refused(user.realm("run", "--", *argv), "LIMIT_EXCEEDED", status=1)
+    assert says in message.rpartition("realm: ")[2]
+    if "files" in says:
+        # A WebAssembly program says only "Bad address".
+        assert says in refused(user.sh("cat /tmp/f0 >/tmp/more"), "LIMIT_EXCEEDED", status=1)
+    assert (user.out("echo fine"), sidecars(user)) == ("fine", before)
+
+
+def test_the_same_words_without_a_cap_are_not_blamed_on_one(user):
+    done = user.realm("run", "--", "node", "-e", "console.error('Bad address'); throw null")
+    assert (done.returncode, done.stderr) == (1, b"Bad address\nError: null\n")
 
 
 def test_input_that_stays_open_does_not_hold_a_command_and_is_streamed(user):
@@ -93,7 +178,8 @@ def test_a_killed_sidecar_is_reported_and_restarted(user):
     waiting.stdout.readline()
     (first,) = sidecars(user)
     os.kill(first, signal.SIGKILL)
-    assert (waiting.wait(), b"COMMAND_LOST" in waiting.stderr.read()) == (125, True)
+    said = waiting.stderr.read()
+    assert (waiting.wait(), b"COMMAND_LOST" in said, b"level=info" in said) == (125, True, False)
     eventually(lambda: set(sidecars(user)) - {first} and user.json("status")["state"] == "active")
     assert (user.out("echo fine"), user.json("status")["session"]) == ("fine", session)
 

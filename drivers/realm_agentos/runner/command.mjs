@@ -13,11 +13,16 @@ const BACKLOG_BYTES = 128 << 20;
 const SIGNALS = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1", "SIGUSR2"];
 // A command that never started looks like one that printed this and exited with 1.
 const REJECTED = /^sidecar rejected request \d+: (.*)/;
+// A dead sidecar's whole log comes as the stderr of each running command, and would bury the cause.
+const SIDECARS_LOG = "sidecar process exited";
 const CONFLICT = "EXECUTION_CONFLICT";
 const START_SECONDS = 30;
 const RETRY_MS = 1000;
 
 let starting = Promise.resolve();
+
+const coded = (code, reason, fix) => `${reason} (${code})\n  fix: ${fix}`;
+const exceeded = (reason, fix) => coded("LIMIT_EXCEEDED", reason, fix);
 
 function isShell(program, cwd) {
   try {
@@ -33,15 +38,15 @@ function isShell(program, cwd) {
 
 export class Command {
   input = new Input((limit) =>
-    this.refuse(`agentOS takes at most ${limit}; put it in a file (LIMIT_EXCEEDED)`),
+    this.refuse(exceeded(`agentOS takes at most ${limit}`, "put it in a file in the workspace")),
   );
 
-  constructor(vm, socket, request) {
-    Object.assign(this, { vm, socket, request });
+  constructor(vm, socket, request, breaches) {
+    Object.assign(this, { vm, socket, request, breaches });
     if (!request.stdin) this.input.end();
     this.run().catch(async (error) => {
       await requireAlive(vm);
-      this.refuse(`${error.message} (AGENTOS_FAILED)`);
+      await this.fail(error.message);
     });
   }
 
@@ -55,11 +60,14 @@ export class Command {
       await sleep(RETRY_MS);
       status = await this.inTurn(file);
     }
-    if (status === 1) await requireAlive(this.vm);
+    if (status === 1 || this.held) await requireAlive(this.vm);
+    if (this.held && !this.ended) send(this.socket, KIND.STDERR, this.held);
     if (this.rejection?.includes("command not found")) {
       this.refuse("command not found in agentOS", 127);
     } else if (this.rejection) {
-      this.refuse(`${this.rejection} (AGENTOS_FAILED)`);
+      await this.fail(this.rejection);
+    } else {
+      for await (const breach of this.breaches) this.tell(exceeded(...breach));
     }
     this.exit(status);
     if (file) await this.vm.filesystem.remove(file);
@@ -99,17 +107,23 @@ export class Command {
   }
 
   output(kind, data) {
-    if (!this.spoke && kind === KIND.STDERR) {
-      const text = Buffer.from(data).toString();
+    const text = kind === KIND.STDERR ? Buffer.from(data).toString() : "";
+    if (!this.held && text.startsWith(SIDECARS_LOG)) {
+      this.held = data;
+      return;
+    }
+    if (!this.spoke && text) {
       if (this.turnedAway && text.includes(this.turnedAway)) this.rejection = CONFLICT;
       this.rejection ??= REJECTED.exec(text)?.[1];
     }
     if (this.ended || this.rejection) return;
     this.spoke = true;
+    if (text) this.breaches.hear(text);
     this.onOutput();
     send(this.socket, kind, data);
     if (this.socket.writableLength > BACKLOG_BYTES) {
-      this.refuse("the command wrote 128 MB more than was read (LIMIT_EXCEEDED)");
+      const fix = "read its output sooner, or send it to a file in the workspace";
+      this.refuse(exceeded("the command wrote 128 MB more than was read", fix));
     }
   }
 
@@ -118,9 +132,21 @@ export class Command {
     this.ended = true;
   }
 
+  tell(message) {
+    if (!this.ended) send(this.socket, KIND.STDERR, Buffer.from(`realm: ${message}\n`));
+  }
+
   refuse(why, status = 125) {
-    if (!this.ended) send(this.socket, KIND.STDERR, Buffer.from(`realm: ${why}\n`));
+    this.tell(why);
     this.kill(status);
+  }
+
+  // The machine could not run the command, perhaps because of a cap.
+  async fail(said) {
+    this.breaches.hear(said);
+    const [breach] = await Array.fromAsync(this.breaches);
+    const fix = "try again; if it fails again, run `realm down` for a new machine";
+    this.refuse(breach ? exceeded(...breach) : coded("AGENTOS_FAILED", said, fix));
   }
 
   async signal(number) {

@@ -5,7 +5,7 @@ import { AgentOs, hostDirMount } from "@rivet-dev/agentos-core";
 const STAND_INS = "/usr/local/realm";
 export const PATH = `${STAND_INS}:/opt/agentos/bin:/usr/local/bin:/usr/bin:/bin`;
 
-export async function boot(workspace, readOnly) {
+export async function boot(workspace, readOnly, limits, onLimitWarning) {
   // There is no Python, yet the machine's shell would "run" it, print nothing and report success.
   const folder = mkdtempSync("/tmp/realm-agentos-");
   for (const name of ["python", "python3"]) {
@@ -14,7 +14,8 @@ export async function boot(workspace, readOnly) {
   }
   return AgentOs.create({
     user: { uid: process.getuid(), gid: process.getgid() },
-    limits: { resources: { maxOpenFds: 4096 } },
+    limits,
+    onLimitWarning,
     mounts: [
       hostDirMount(workspace, workspace, { readOnly: false }),
       // Unless it is told, the machine sets a file's access time as it reads, and fails on that.
