@@ -1,7 +1,6 @@
 """The `openshell` entry point: probe, create, list and remove."""
 
 import json
-import math
 import os
 import shutil
 
@@ -24,10 +23,10 @@ from realm.ports import (
     SandboxSpec,
 )
 from realm_libpod import client as libpod
-from realm_openshell import argv, cli, policy, verify
-from realm_openshell.sandbox import COMMANDS, OpenShellSandbox
+from realm_openshell import argv, cli, images, machine, policy, startup, verify
+from realm_openshell.process import COMMANDS
+from realm_openshell.sandbox import OpenShellSandbox
 
-POLL_SECONDS = 0.25
 _OWNER = "io.realm.owner"
 
 
@@ -55,6 +54,8 @@ class OpenShellDriver(SandboxDriver):
         self._version: argv.Version | None = None
         self._sandboxes: dict[str, OpenShellSandbox] = {}
         self._creating = trio.Lock()
+        #: Whether SELinux confines Podman's containers, as of the last probe.
+        self.selinux = False
 
     @property
     def endpoint(self) -> str:
@@ -74,7 +75,9 @@ class OpenShellDriver(SandboxDriver):
         self._version = await self.cli.version()
         self._image()
         await self.cli.names(f"{_OWNER}={self.context.owner}")
-        await self.podman.list(verify.MANAGED)
+        info = await self.podman.info()
+        machine.require_controllers(info)
+        self.selinux = machine.selinux_confines(info)
 
     async def create(self, session: str, spec: SandboxSpec) -> Sandbox:
         async with self._creating:
@@ -89,32 +92,12 @@ class OpenShellDriver(SandboxDriver):
     async def _create(self, session: str, spec: SandboxSpec) -> OpenShellSandbox:
         version = self._version or await self.cli.version()
         request = self._prepare(session, spec)
-        if not await self.cli.get(request.name):
-            # The caller's start-up deadline bounds this.
-            said = await self.cli.run(argv.create(request), seconds=math.inf)
-            if said.status:
-                raise _start_failed(
-                    said.complaint, "see docs/openshell.md for the gateway's set-up"
-                )
-        while (phase := (await self.cli.get(request.name) or {}).get("phase")) != "Ready":
-            if phase in (None, "Error", "Deleting", "Stopped"):
-                fix = f"see `openshell logs {request.name}`"
-                raise _start_failed(f"its phase is {phase or 'gone'}", fix)
-            await trio.sleep(POLL_SECONDS)
-
+        await startup.make_ready(self.cli, version, request)
         folder = self._folder / session / "commands"
         sandbox = OpenShellSandbox(request.name, spec, self.cli, version, folder)
         sandbox.watch(self.podman, await self._verified_container(request))
         sandbox.limits = {"memory_mb": request.memory_mb, "cpus": request.cpus}
-        test = 'test -w "$0" && test -w "$1"'
-        said = await self.cli.run(
-            sandbox.exec_argv("/bin/sh", "-c", test, str(spec.workspace), COMMANDS)
-        )
-        if said.status:
-            raise _start_failed(
-                f"a shell in it cannot write the workspace ({said.complaint})",
-                "use an image with /bin/sh, and a gateway that maps your user id to itself",
-            )
+        await startup.try_out(sandbox, self.selinux)
         return sandbox
 
     def _prepare(self, session: str, spec: SandboxSpec) -> argv.Request:
@@ -124,7 +107,7 @@ class OpenShellDriver(SandboxDriver):
             path.mkdir(0o700, parents=True, exist_ok=True)
         mounts = all_mounts(spec, Mount("write", COMMANDS, str(folder / "commands")))
         if not all(is_unicode(mount.source) for mount in mounts):
-            raise _start_failed("a path to mount is not UTF-8", "rename it, or use another driver")
+            raise startup.failed("a path to mount is not UTF-8", "rename it, or use another driver")
         user = inside.account()
         document = policy.document(mounts, user.uid, user.gid, self.settings.readable)
         atomic.write(
@@ -137,6 +120,7 @@ class OpenShellDriver(SandboxDriver):
             labels={"io.realm.managed": "true", _OWNER: self.context.owner},
             policy_file=str(folder / "policy.json"),
             mounts=mounts,
+            # With no limit given, the gateway would set one of two cores.
             cpus=spec.limits.get("cpus", os.cpu_count() or 1),
             memory_mb=max(int(spec.limits["memory_mb"]), spec.needs.memory_bytes >> 20),
         )
@@ -145,13 +129,15 @@ class OpenShellDriver(SandboxDriver):
         found = await self.podman.list(verify.MANAGED | {verify.NAME: request.name})
         workloads = [one for one in found if one["Labels"].get(verify.ROLE) != "supervisor"]
         if len(workloads) != 1:
-            raise _start_failed(
+            raise startup.failed(
                 f"Podman at {self.endpoint} has {len(workloads)} containers for it, not one",
                 "use a local Podman gateway, and set podman_socket under [drivers.openshell]",
             )
         container: str = workloads[0]["Id"]
-        if failed := verify.failed_properties(request, await self.podman.inspect(container) or {}):
-            raise _start_failed(
+        inspect = await self.podman.inspect(container) or {}
+        pinned = await images.id_of(self.endpoint, request.image)
+        if failed := verify.failed_properties(request, inspect, pinned):
+            raise startup.failed(
                 f"its container lacked: {', '.join(failed)}",
                 "look in the gateway's settings for what overrides that",
             )
@@ -181,13 +167,9 @@ class OpenShellDriver(SandboxDriver):
             # Since 0.1 a deletion may still be pending.
             with trio.move_on_after(5):
                 while await self.cli.get(name):
-                    await trio.sleep(POLL_SECONDS)
+                    await trio.sleep(startup.POLL_SECONDS)
         finally:
             # Also when the gateway is down: nothing may go on running.
             for one in await self.podman.list(verify.MANAGED | {verify.NAME: name}):
                 await self.podman.remove(one["Id"])
         shutil.rmtree(self._folder / session, ignore_errors=True)
-
-
-def _start_failed(why: str, fix: str) -> RealmError:
-    return RealmError(cli.OPENSHELL_START_FAILED, f"OpenShell's sandbox is unusable: {why}", fix)

@@ -6,7 +6,7 @@ OpenShell's own supervisor needs capabilities and, before 0.1, a network, so tho
 from collections.abc import Mapping
 from typing import Any
 
-from realm.policy.containers import digest_of, unproven
+from realm.policy.containers import unproven
 from realm_openshell.argv import Request
 
 MANAGED = {"openshell.managed": "true"}
@@ -14,8 +14,14 @@ NAME = "openshell.ai/sandbox-name"
 ROLE = "openshell.ai/isolation-role"
 
 
-def failed_properties(request: Request, inspect: Mapping[str, Any]) -> list[str]:
-    """The properties that `inspect` does not prove. A missing field fails."""
+def failed_properties(
+    request: Request, inspect: Mapping[str, Any], pinned: str | None
+) -> list[str]:
+    """The properties that `inspect` does not prove. A missing field fails.
+
+    `pinned` is the id of the image that the pin names. The gateway creates a container by that id,
+    so the container's own digest may be another of the same image.
+    """
 
     def host(key: str) -> Any:
         return inspect["HostConfig"][key]
@@ -35,10 +41,7 @@ def failed_properties(request: Request, inspect: Mapping[str, Any]) -> list[str]
             "CPU limit": lambda: (
                 0 < host("CpuQuota") / (host("CpuPeriod") or 100_000) <= request.cpus + 0.001
             ),
-            "pinned image": lambda: (
-                digest_of(request.image)
-                in (inspect["ImageDigest"], digest_of(inspect["ImageName"]))
-            ),
+            "pinned image": lambda: pinned and inspect["Image"] == pinned,
             "expected mounts": lambda: asked <= binds(),
             # The gateway adds its supervisor and certificates, under names of its own.
             "no other mount": lambda: all(

@@ -75,7 +75,9 @@ class CommandConformance(_Base):
     async def test_exit_statuses_are_a_shells(self, rig: Rig) -> None:
         async with rig.running():
             assert await rig.run("true") == (0, b"", b"")
-            assert (await rig.sh("exit 42"))[0] == 42
+            # A driver's own tools are apt to fail with 1 or 2.
+            for status in (1, 2, 42, 255):
+                assert (await rig.sh(f"exit {status}"))[0] == status
             assert (await rig.run("no-such-program"))[0] == 127
 
     async def test_streams_carry_any_bytes_and_stay_apart(self, rig: Rig) -> None:
@@ -92,6 +94,12 @@ class CommandConformance(_Base):
             assert (await rig.run("printf", "[%s]", *words))[1].decode() == f"[{']['.join(words)}]"
             await rig.sh('printf %s "$GIVEN" >made', cwd=str(folder), env=env)
         assert (folder / "made").read_text() == words[-1]
+
+    async def test_a_long_command_line_arrives_whole(self, rig: Rig) -> None:
+        many, long = [str(number) for number in range(1500)], ["it's " * 8000] * 4
+        async with rig.running():
+            for words in (many, long):
+                assert await rig.run("printf", "%s", *words) == (0, "".join(words).encode(), b"")
 
     async def test_no_variable_of_the_host_gets_in(self, rig: Rig) -> None:
         async with rig.running():
@@ -213,6 +221,29 @@ class SandboxConformance(CommandConformance):
                     assert await sandbox.wait()
             finally:
                 await process.end()
+
+    async def test_ending_a_command_ends_a_child_that_left_no_trail(self, rig: Rig) -> None:
+        file = rig.workspace / "beat"
+        # It has none of the command's variables, streams, session or ancestors.
+        orphan = f"env -i PATH=\"$PATH\" setsid sh -c '{_heart('beat')}' >/dev/null 2>&1"
+        async with rig.running():
+            async with rig.started("sh", "-c", f"({orphan} &); echo up; sleep 99") as command:
+                await eventually(lambda: command.stdout and file.exists())
+            assert not await _beats(file)
+
+    async def test_ending_a_command_ends_one_that_ignores_sigterm(self, rig: Rig) -> None:
+        file = rig.workspace / "beat"
+        async with rig.running():
+            async with rig.started("sh", "-c", f"trap '' TERM; {_heart('beat')}"):
+                await eventually(file.exists)
+            assert not await _beats(file)
+
+    async def test_what_a_command_leaves_behind_ends_with_it(self, rig: Rig) -> None:
+        file = rig.workspace / "beat"
+        script = f"({_heart('beat')}) >/dev/null 2>&1 & until [ -e beat ]; do sleep 0.05; done"
+        async with rig.running():
+            assert (await rig.sh(script))[0] == 0
+            assert not await _beats(file)
 
     async def test_the_home_folder_is_the_workspaces_own(self, rig: Rig) -> None:
         async with rig.running():

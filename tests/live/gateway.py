@@ -1,15 +1,23 @@
 """A stand-in for OpenShell's gateway, on its own gRPC stubs, that really uses Podman.
 
-It proves what the CLI sends. It has no supervisor, so it applies no policy but the user's id.
+It has the limits, phases and checks of version 0.0.111, and applies the policy's user and paths. It
+has no proxy, so the network policy is only checked and stored.
 """
 
+import json
 import os
+import re
 import selectors
+import shlex
 import subprocess
+import sys
 import threading
+import time
 import uuid
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import grpc
 from google.protobuf.json_format import MessageToDict
@@ -17,6 +25,12 @@ from openshell._proto import openshell_pb2 as api
 from openshell._proto import openshell_pb2_grpc as stubs
 
 from realm.streams import write_all
+
+MAX_MESSAGE = 1 << 20
+MAX_ARGUMENTS, MAX_ARGUMENT = 1024, 32 << 10
+#: How long output is still read after the command has exited. The real one waits up to 3 s.
+DRAIN_SECONDS = 0.5
+_SUPERVISOR = [sys.executable, "-IS", str(Path(__file__).with_name("supervisor.py"))]
 
 
 class Gateway(stubs.OpenShellServicer):
@@ -29,8 +43,27 @@ class Gateway(stubs.OpenShellServicer):
         self.extra = []
         #: End an exec's stream without saying how the command ended.
         self.cut_streams = False
+        #: Fail an exec after its command has exited, as 0.1 does if it cannot deliver the output.
+        self.fail_delivery = False
+        #: What a new sandbox goes through after Provisioning. It stays in the last.
+        self.phases = ["Starting", "Ready"]
+        #: An image to use in place of the one that is asked for.
+        self.image = None
+        self._pids = {}
+        self._refusing = False
+
+    @contextmanager
+    def refusing(self):
+        """Play a gateway that is down for a while."""
+        self._refusing = True
+        try:
+            yield
+        finally:
+            self._refusing = False
 
     def _find(self, name, context):
+        if self._refusing:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "the gateway is restarting")
         if name not in self.sandboxes:
             context.abort(grpc.StatusCode.NOT_FOUND, "sandbox not found")
         return self.sandboxes[name]
@@ -45,7 +78,9 @@ class Gateway(stubs.OpenShellServicer):
             *("--label", "openshell.ai/isolation-role=sandbox"),
             *("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
             *("--memory", limits["memory"].removesuffix("i"), "--tmpfs=/tmp:exec,mode=1777"),
-            *("--cpus", str(int(limits["cpu"].removesuffix("m")) / 1000), f"--user={uid}:{gid}"),
+            # With no CPU limit, the real one sets two cores.
+            f"--cpus={int(limits.get('cpu', '2000m').removesuffix('m')) / 1000}",
+            f"--user={uid}:{gid}",
         ]
         if os.geteuid():
             options += ["--userns=keep-id"]
@@ -55,11 +90,17 @@ class Gateway(stubs.OpenShellServicer):
         for mount in MessageToDict(spec.template.driver_config)["podman"]["mounts"]:
             mode = "ro" if mount["read_only"] else "rw"
             options += ["--volume", f"{mount['source']}:{mount['target']}:{mode}"]
-        self.podman(
-            "run", "-d", "--pull=never", *options, *self.extra, spec.template.image, *spec.command
+        # By id, as the real one does, so the container does not say which pin was asked for.
+        image = self.podman(
+            "image", "inspect", "--format={{.Id}}", self.image or spec.template.image
         )
+        made = self.podman("run", "-d", "--pull=never", *options, *self.extra, image, *spec.command)
+        return self.podman("inspect", "--format={{.State.Pid}}", made)
 
     def CreateSandbox(self, request, context):
+        if len(request.name) > 19 or not re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", request.name):
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "invalid name")
+        _check_policy(request.spec.policy, context)
         self.creates.append(request)
         sandbox = self.sandboxes[request.name] = api.Sandbox(spec=request.spec)
         sandbox.metadata.id, sandbox.metadata.name = str(uuid.uuid4()), request.name
@@ -69,12 +110,18 @@ class Gateway(stubs.OpenShellServicer):
 
     def WatchSandbox(self, request, context):
         (sandbox,) = (one for one in self.sandboxes.values() if one.metadata.id == request.id)
+        phases = self.phases
         try:
-            self._run(next(one for one in self.creates if one.name == sandbox.metadata.name))
-            sandbox.status.phase = api.SANDBOX_PHASE_READY
+            *_, create = (one for one in self.creates if one.name == sandbox.metadata.name)
+            self._pids[request.id] = self._run(create)
         except subprocess.CalledProcessError:
-            sandbox.status.phase = api.SANDBOX_PHASE_ERROR
-        yield api.SandboxStreamEvent(sandbox=sandbox)
+            phases = ["Error"]
+        for phase in phases:
+            sandbox.status.phase = api.SandboxPhase.Value(f"SANDBOX_PHASE_{phase.upper()}")
+            yield api.SandboxStreamEvent(sandbox=sandbox)
+        # A watch ends only when its caller hangs up.
+        while context.is_active():
+            time.sleep(0.02)
 
     def GetSandbox(self, request, context):
         return api.SandboxResponse(sandbox=self._find(request.name, context))
@@ -85,6 +132,7 @@ class Gateway(stubs.OpenShellServicer):
         return GetSandboxConfigResponse()
 
     def UpdateConfig(self, request, context):
+        _check_policy(request.policy, context)
         self._find(request.name, context).spec.policy.CopyFrom(request.policy)
         return api.UpdateConfigResponse(version=2, policy_hash="0" * 64)
 
@@ -107,25 +155,56 @@ class Gateway(stubs.OpenShellServicer):
 
     def ExecSandbox(self, request, context):
         self.execs.append(request)
-        (name,) = (n for n, one in self.sandboxes.items() if one.metadata.id == request.sandbox_id)
-        argv = [*self.podman.argv, "exec", "-i", "-w", request.workdir, f"openshell-{name}"]
+        (sandbox,) = (
+            one for one in self.sandboxes.values() if one.metadata.id == request.sandbox_id
+        )
+        if len(request.command) > MAX_ARGUMENTS:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "too many arguments")
+        if any(len(word.encode()) > MAX_ARGUMENT for word in request.command):
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "an argument is too long")
+        # One argument, here as there, so Linux caps it at 128 KiB.
+        line = f"cd {shlex.quote(request.workdir)} && {shlex.join(request.command)}"
+        policy = json.dumps(MessageToDict(sandbox.spec.policy))
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        child = subprocess.Popen([*argv, *request.command], env=self.podman.env, bufsize=0, **pipes)
+        argv = [*_SUPERVISOR, self._pids[request.sandbox_id], policy, line]
+        child = subprocess.Popen(argv, env={}, bufsize=0, **pipes)
         threading.Thread(target=_feed, args=(child.stdin, request.stdin), daemon=True).start()
-        context.add_callback(child.kill)
-        with child, selectors.DefaultSelector() as ready:
-            for stream in ("stdout", "stderr"):
-                ready.register(getattr(child, stream), selectors.EVENT_READ, stream)
-            while ready.get_map():
-                for key, _ in ready.select():
-                    if data := key.fileobj.read(65536):
-                        yield api.ExecSandboxEvent(**{key.data: {"data": data}})
-                        if self.cut_streams:
-                            child.kill()
-                            return
-                    else:
-                        ready.unregister(key.fileobj)
-            yield api.ExecSandboxEvent(exit={"exit_code": child.wait()})
+        # An exec does not end with its caller: nothing here signals it or closes its pipes.
+        output = _output(child)
+        try:
+            for event in output:
+                yield event
+                if self.cut_streams:
+                    return
+        finally:
+            threading.Thread(target=deque, args=(output, 0), daemon=True).start()
+        if self.fail_delivery:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "output delivery failed")
+        yield api.ExecSandboxEvent(exit={"exit_code": child.wait()})
+
+
+def _check_policy(policy, context):
+    for rule in policy.network_policies.values():
+        for host in (endpoint.host for endpoint in rule.endpoints):
+            if "*" in host and not re.fullmatch(r"\*\*?(\.[^*.]+){2,}", host):
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"invalid wildcard in {host}")
+
+
+def _output(child):
+    with child, selectors.DefaultSelector() as ready:
+        for stream in ("stdout", "stderr"):
+            ready.register(getattr(child, stream), selectors.EVENT_READ, stream)
+        waited = 0
+        while ready.get_map() and waited < DRAIN_SECONDS:
+            # Only the time spent here counts, so a slow caller loses nothing.
+            began, exited = time.monotonic(), child.poll() is not None
+            found = ready.select(0.05)
+            waited += time.monotonic() - began if exited else 0
+            for key, _ in found:
+                if data := key.fileobj.read(65536):
+                    yield api.ExecSandboxEvent(**{key.data: {"data": data}})
+                else:
+                    ready.unregister(key.fileobj)
 
 
 def _feed(pipe, data):
@@ -135,7 +214,8 @@ def _feed(pipe, data):
 
 @contextmanager
 def serving(podman):
-    gateway, server = Gateway(podman), grpc.server(ThreadPoolExecutor(16))
+    options = [("grpc.max_receive_message_length", MAX_MESSAGE)]
+    gateway, server = Gateway(podman), grpc.server(ThreadPoolExecutor(16), options=options)
     stubs.add_OpenShellServicer_to_server(gateway, server)
     gateway.url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     gateway.stop = lambda: server.stop(0).wait()

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 from live.copy_checks import CopyChecks, GitChecks
@@ -10,7 +11,10 @@ from live.tools import PATH, SHELL_TOOLS
 from scaffolding import eventually, put
 from user import Nap, refused
 
+from realm.ports import RealmError
 from realm.testing.conformance import SandboxConformance
+from realm.testing.rig import Rig
+from realm_openshell import checks, machine, marks
 
 
 @pytest.fixture
@@ -49,7 +53,6 @@ def test_the_policy_lets_git_read_the_users_objects_and_its_settings(user, gatew
     put(user.project / "node_modules/a/index.js")
     user.realm("up")
     (create,) = gateway.creates
-    # The stand-in gateway applies no policy, so only this shows that Landlock would allow them.
     files = create.spec.policy.filesystem
     assert {"/run/realm/git/objects", "/run/realm/etc"} <= set(files.read_only)
     assert f"{user.project}/node_modules" in files.read_write
@@ -87,8 +90,104 @@ def test_the_gateway_gets_a_strict_policy_and_no_variable_or_provider(user, gate
 
 def test_a_timeout_ends_the_tree(user):
     nap = Nap()
-    done = user.realm("run", "--timeout", "2", "--", "sh", "-c", f"setsid {nap} & {nap}")
-    assert (done.returncode, nap.pids) == (124, [])
+    user.realm("up")
+    done = user.realm("run", "--timeout", "3", "--", "sh", "-c", f"setsid {nap} & echo up; {nap}")
+    assert (done.returncode, done.stdout, nap.pids) == (124, b"up\n", [])
+
+
+def test_each_exec_is_in_a_landlock_domain_of_its_own(user):
+    user.realm("run", "--detach", "--", "sh", "-c", f"echo $$ >pid; exec {Nap()}")
+    eventually(lambda: user.out("cat pid 2>/dev/null; true"))
+    user.denied("cat /proc/$(cat pid)/environ")
+    user.denied("ls /")
+
+
+def test_what_a_command_leaves_running_is_a_job_that_ends_with_the_gateway_down(user, gateway):
+    assert user.sh(f"{(nap := Nap())} & exit 3").returncode == 3
+    (job,) = user.json("ps")["jobs"]
+    assert (job["state"], len(nap.pids)) == ("background", 1)
+    with gateway.refusing():
+        user.realm("kill", str(job["id"]))
+        assert nap.pids == []
+
+
+def test_a_command_that_drops_its_mark_is_ended_with_the_sandbox(user):
+    first = user.json("up")["session"]
+    user.realm("run", "--detach", "--", "bash", "-c", f"ulimit -x 9 && exec {(nap := Nap())}")
+    eventually(lambda: nap.pids)
+    (job,) = user.json("ps")["jobs"]
+    user.realm("kill", str(job["id"]))
+    eventually(lambda: not nap.pids and user.json("status")["state"] != "active")
+    assert user.json("up")["session"] != first
+
+
+def test_a_failure_of_the_cli_is_not_the_commands_status(user, gateway):
+    user.realm("up")
+    gateway.fail_delivery = True
+    assert "exited with status 0, but" in refused(user.sh("true"), "COMMAND_LOST")
+    # That is how 0.1 ends an exec whose output a background process keeps open.
+    assert user.sh(f"{Nap()} & exit 3").returncode == 3
+
+
+def test_arguments_have_no_limit_of_the_gateways_and_input_has_the_one_that_is_named(user):
+    assert user.realm("run", "--", "printf", "%s", os.fsdecode(b"\xff\x81")).stdout == b"\xff\x81"
+    assert user.out("wc -c", input=bytes(1_000_000)) == "1000000"
+    assert "limited to 1 MB" in refused(user.sh("wc -c", input=bytes(2_000_000)), "COMMAND_LOST")
+
+
+def test_any_digest_of_the_image_is_a_valid_pin_and_another_image_is_refused(
+    user, gateway, podman, shell_image, tmp_path
+):
+    # Saving compresses the layers, which gives the same image a second manifest.
+    podman.image("twice", ["sh", "bash", "sleep"])
+    podman("save", "--quiet", "--format=oci-archive", f"--output={tmp_path}/image", "twice:1")
+    podman("load", "--quiet", f"--input={tmp_path}/image")
+    (image,) = json.loads(podman("image", "inspect", "twice:1"))
+    pin = next(pin for pin in image["RepoDigests"] if not pin.endswith(image["Digest"]))
+    user.configure('driver = "openshell"\n' + gateway.settings(pin))
+    assert user.out("echo ran") == "ran"
+    user.realm("down")
+    gateway.image = shell_image
+    assert "lacked: pinned image" in refused(user.sh("true"), "OPENSHELL_START_FAILED")
+
+
+@pytest.mark.parametrize("phase", ["Stopping", "Stopped", "Deleting", "Unspecified"])
+def test_a_phase_that_cannot_become_ready_ends_the_start_and_is_named(user, gateway, phase):
+    gateway.phases = ["Unknown", "Starting", phase]
+    assert f"its phase is {phase}" in refused(user.sh("true"), "OPENSHELL_START_FAILED")
+    assert gateway.sandboxes == {}
+
+
+@pytest.fixture
+def rig(tmp_path, settings, gateway):
+    return Rig(tmp_path, settings, {"PATH": PATH} | gateway.env)
+
+
+async def start_fails(rig):
+    await rig.driver.probe()
+    with pytest.raises(RealmError, match="OPENSHELL_START_FAILED") as error:
+        await rig.driver.create(rig.session, rig.spec)
+    assert await rig.driver.list() == []
+    return f"{error.value.reason}; {error.value.fix}"
+
+
+async def test_a_workspace_that_cannot_be_written_is_blamed_on_selinux_only_where_it_is_on(
+    rig, monkeypatch
+):
+    examination = SimpleNamespace(selected=lambda _: rig.driver)
+    rig.workspace.chmod(0o500)
+    monkeypatch.setattr(machine, "selinux_confines", lambda _: False)
+    assert "keep-id" in await start_fails(rig)
+    assert (await checks.openshell(examination)).status == "pass"
+    monkeypatch.setattr(machine, "selinux_confines", lambda _: True)
+    assert "label = false" in await start_fails(rig)
+    finding = await checks.openshell(examination)
+    assert (finding.status, "SELinux" in finding.detail) == ("warn", True)
+
+
+async def test_a_sandbox_whose_processes_realm_cannot_see_does_not_start(rig, monkeypatch):
+    monkeypatch.setattr(marks, "_mark_of", lambda _: None)
+    assert "could not end a command" in await start_fails(rig)
 
 
 @pytest.mark.parametrize(
@@ -156,4 +255,6 @@ def test_the_allow_list_is_rendered_at_the_start_and_again_when_it_changes(user,
     assert rendered() == [("**.example.com", 22)]
     assert user.realm("allow", "example.org").returncode == 0
     assert rendered() == [("**.example.com", 22), ("example.org", 80), ("example.org", 443)]
+    # The gateway would refuse the whole policy for a wildcard on one label.
+    refused(user.realm("allow", "*.internal:443"), "SCHEMA_INVALID", 1)
     refused(user.realm("forward", "3000"), "CAPABILITY_MISSING", 1)
