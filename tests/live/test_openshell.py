@@ -143,10 +143,11 @@ def test_any_digest_of_the_image_is_a_valid_pin_and_another_image_is_refused(
     podman("save", "--quiet", "--format=oci-archive", f"--output={tmp_path}/image", "twice:1")
     podman("load", "--quiet", f"--input={tmp_path}/image")
     (image,) = json.loads(podman("image", "inspect", "twice:1"))
-    pin = next(pin for pin in image["RepoDigests"] if not pin.endswith(image["Digest"]))
-    user.configure('driver = "openshell"\n' + gateway.settings(pin))
-    assert user.out("echo ran") == "ran"
-    user.realm("down")
+    assert len(image["RepoDigests"]) == 2
+    for pin in image["RepoDigests"]:
+        user.configure('driver = "openshell"\n' + gateway.settings(pin))
+        assert user.out("echo ran") == "ran"
+        user.realm("down")
     gateway.image = shell_image
     assert "lacked: pinned image" in refused(user.sh("true"), "OPENSHELL_START_FAILED")
 
