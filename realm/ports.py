@@ -368,6 +368,8 @@ class BridgeEvent:
     at: float
     code: Code | None = None
     reason: str = ""
+    #: For a mismatch: what the user should change before `realm retry`.
+    fix: str = ""
 
 
 class Bridge(Plugin):
@@ -487,6 +489,8 @@ class Operation[P: Model]:
     needs: Readiness = "workspace"
     #: For an operation that passes the gate only with certain parameters.
     gated_if: Callable[[P], bool] | None = None
+    #: For a gated operation that changes nothing: `realm mcp` tells its host so.
+    read_only: bool = False
 
 
 def operation[P: Model](
@@ -497,12 +501,15 @@ def operation[P: Model](
     step: Stepping = "whole",
     needs: Readiness = "workspace",
     gated_if: Callable[[Any], bool] | None = None,
+    read_only: bool = False,
 ) -> Callable[[Callable[[Any, P], Awaitable[Mapping[str, Any]]]], Operation[P]]:
     """Make an `Operation` of a handler. Its second argument's type is the parameters' model."""
 
     def declare(handler: Callable[[Any, P], Awaitable[Mapping[str, Any]]]) -> Operation[P]:
         params = get_type_hints(handler)[handler.__code__.co_varnames[1]]
-        return Operation(params, handler, mutation, description, audit, step, needs, gated_if)
+        return Operation(
+            params, handler, mutation, description, audit, step, needs, gated_if, read_only
+        )
 
     return declare
 

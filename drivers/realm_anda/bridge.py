@@ -9,7 +9,7 @@ import trio
 from realm.kernel import backoff
 from realm.ports import Bridge, BridgeEvent, Context, RealmError
 from realm_anda.server import Server
-from realm_anda.settings import ANDA_UNREACHABLE, ANDA_VERSION_MISMATCH, AndaSettings
+from realm_anda.settings import ANDA_UNREACHABLE, AndaSettings
 
 # Ahead of the kernel's own deadline, whose error could not say why.
 _MARGIN_SECONDS = 0.05
@@ -31,7 +31,7 @@ class AndaBridge(Bridge):
         self._stopped: trio.Event | None = None
 
     def private_files(self) -> list[str]:
-        return [self.settings.token_file] if self.settings.token_file else []
+        return [file for file in (self.settings.token_file, self.settings.api_key_file) if file]
 
     def subscribe(self, listener: Callable[[BridgeEvent], None]) -> None:
         self._listeners.append(listener)
@@ -40,18 +40,18 @@ class AndaBridge(Bridge):
         self._failure = error
         if kind != self._state:
             self._state = kind
-            details = (error.code, error.reason) if error else (None, "")
+            details = (error.code, error.reason, error.fix) if error else (None, "", "")
             for listener in self._listeners:
                 listener(BridgeEvent(kind, time.time(), *details))
 
     async def _shake_hands(self) -> None:
-        """Return once the server is up. A mismatch is raised, and never retried."""
+        """Return once the server is up. A mismatch or a refusal is raised, and never retried."""
         attempt = 0
         while True:
             try:
                 found = await self.server.information()
             except RealmError as error:
-                if error.code == ANDA_VERSION_MISMATCH:
+                if error.code != ANDA_UNREACHABLE:
                     self._emit("mismatch", error)
                     raise
                 self._emit("down", error)

@@ -2,14 +2,14 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 from realm.kernel import errors
 from realm.ports import Call, Model, Operation, RealmError
+from realm_anda import credentials
 from realm_anda.bridge import AndaBridge
-from realm_anda.server import failed, mismatch
-from realm_anda.settings import keeps_secrets
+from realm_anda.refusals import refusal
+from realm_anda.server import mismatch
 
 
 class ToolCall(Model):
@@ -41,22 +41,6 @@ def _require_allowed(name: str, allowed: list[str], key: str) -> None:
         )
 
 
-def _token(bridge: AndaBridge) -> str | None:
-    """Read for each call, so that it can be renewed and is never stored."""
-    if not (file := bridge.settings.token_file):
-        return None
-    problem = "is not a file that holds one token"
-    if not keeps_secrets(bridge.settings.url):
-        problem = "would be sent in the clear: the url is neither https nor on this machine"
-    elif os.path.isfile(file) and os.access(file, os.R_OK):
-        token = Path(file).read_text(encoding="utf-8-sig", errors="replace").strip()
-        if token and token.isascii() and token.isprintable():
-            return token
-    raise RealmError(
-        errors.SCHEMA_INVALID, f"token_file under [drivers.anda] {problem}", "correct that"
-    )
-
-
 def _plain(value: object) -> Any:
     """Anda's outputs are JSON values, though CBOR could carry more."""
     try:
@@ -86,23 +70,23 @@ async def _call(call: Call, params: ToolCall) -> dict[str, Any]:
     except TypeError, ValueError:
         fix = "use only what JSON can hold"
         raise RealmError(errors.SCHEMA_INVALID, "args is not a JSON value", fix) from None
-    token = _token(bridge)
-    reply = await bridge.server.call("tool_call", {"name": params.tool, "args": params.args}, token)
+    sent = credentials.read(bridge.settings)
+    reply = await bridge.server.call("tool_call", {"name": params.tool, "args": params.args}, sent)
     if "output" not in reply:
         raise mismatch("output is missing")
     if reply.get("is_error"):
-        raise failed(reply["output"], token)
+        raise refusal(reply["output"], sent)
     return {"output": _plain(reply["output"])}
 
 
 async def _ask(call: Call, params: Question) -> dict[str, Any]:
     bridge = _bridge(call)
     _require_allowed(params.agent, bridge.settings.agents, "agents")
-    token = _token(bridge)
+    sent = credentials.read(bridge.settings)
     question = {"name": params.agent, "prompt": os.fsencode(params.prompt).decode(errors="replace")}
-    reply = await bridge.server.call("agent_run", question, token)
+    reply = await bridge.server.call("agent_run", question, sent)
     if reply.get("failed_reason"):
-        raise failed(reply["failed_reason"], token)
+        raise refusal(reply["failed_reason"], sent)
     if not isinstance(reply.get("content"), str):
         raise mismatch("content is missing or has the wrong form")
     return {"content": reply["content"]}
@@ -112,6 +96,8 @@ tools = Operation(
     Model,
     _tools,
     description="List the tools and agents of the Anda engine, and which are allowed.",
+    step="none",
+    read_only=True,
 )
 call = Operation(
     ToolCall, _call, description="Call an allowed tool of the Anda engine with JSON arguments."

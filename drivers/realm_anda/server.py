@@ -1,4 +1,4 @@
-"""The three requests that Realm makes of an Anda server, and the shapes that it expects back."""
+"""The requests that Realm makes of an Anda server, and the shapes that it expects back."""
 
 import json
 import ssl
@@ -11,8 +11,12 @@ import trio
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from realm.ports import RealmError
+from realm_anda import credentials
+from realm_anda.credentials import Credentials
+from realm_anda.refusals import WANTS_API_KEY, refusal
 from realm_anda.settings import (
     ANDA_CALL_FAILED,
+    ANDA_REFUSED,
     ANDA_UNREACHABLE,
     ANDA_VERSION_MISMATCH,
     AndaSettings,
@@ -54,7 +58,7 @@ def mismatch(why: str) -> RealmError:
     return RealmError(
         ANDA_VERSION_MISMATCH,
         f"the server is not an Anda engine server that Realm understands: {why}",
-        "point url under [drivers.anda] at Anda 0.9 or later, then run `realm retry`",
+        "point url under [drivers.anda] at Anda 0.9 or later",
     )
 
 
@@ -114,43 +118,52 @@ class Server:
             raise (_unreachable if unsent else _unfinished)(type(error).__name__) from error
         raise (_unreachable if method == "GET" else _unfinished)(f"no answer in {seconds:g} s")
 
-    async def _discover[S: Shape](self, shape: type[S], path: str) -> S:
-        """Anonymously: no credential goes to a server whose shape is not known yet."""
-        status, body = await self._send("GET", f"/.well-known/{path}", HANDSHAKE_SECONDS)
+    async def _discover[S: Shape](self, shape: type[S], path: str, sent: Credentials) -> S:
+        async def get() -> tuple[int, str, bytes]:
+            route = f"/.well-known/{path}"
+            status, body = await self._send("GET", route, HANDSHAKE_SECONDS, headers=sent.headers)
+            return status, "" if status == 200 else body.decode(errors="replace"), body
+
+        status, said, body = await get()
+        # The key goes only to a server that has asked for it in Anda's own words.
+        if status == 401 and said.startswith(WANTS_API_KEY) and self._settings.api_key_file:
+            sent = Credentials(sent.token, credentials.api_key(self._settings))
+            status, said, body = await get()
         if status >= 500 or status in (408, 429):
             raise _unreachable(f"it answers with status {status}")
+        if status in (401, 403) or (shape is Card and status in (400, 404)):
+            raise refusal(said, sent, status, ANDA_REFUSED)
         if status != 200:
             raise mismatch(f"/.well-known/{path} answers with status {status}")
         return _shaped(shape, body)
 
     async def information(self) -> Information:
-        return await self._discover(Information, "information")
+        """With no token, since the server's shape is not known yet."""
+        return await self._discover(Information, "information", Credentials())
+
+    async def caller(self, sent: Credentials) -> str:
+        """The principal that the server takes these credentials for."""
+        return (await self._discover(Information, "information", sent)).caller
 
     async def card(self) -> Card:
-        return await self._discover(Card, f"agents/{self._settings.engine}")
+        return await self._discover(Card, f"agents/{self._settings.engine}", Credentials())
 
-    async def call(self, method: str, argument: object, token: str | None) -> dict[str, Any]:
+    async def call(self, method: str, argument: object, sent: Credentials) -> dict[str, Any]:
         # CBOR, because the way that JSON spells bytes differs between Anda's versions.
         headers = {"Content-Type": "application/cbor", "Accept": "application/cbor"}
         status, body = await self._send(
             "POST",
             f"/{self._settings.engine}",
             self._settings.call_timeout,
-            headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
+            headers=headers | sent.headers,
             content=cbor2.dumps({"method": method, "params": cbor2.dumps([argument])}),
         )
         if status != 200:
-            fix = "check token_file" if status in (401, 403) else "see the server's log"
-            raise RealmError(ANDA_CALL_FAILED, f"the server answers with status {status}", fix)
+            raise refusal(body.decode(errors="replace"), sent, status)
         try:
             reply = cbor2.loads(body)
             if "Err" in reply:
-                raise failed(reply["Err"], token)
+                raise refusal(reply["Err"], sent)
             return dict(cbor2.loads(reply["Ok"]))
         except cbor2.CBORError, ValueError, KeyError, TypeError:
             raise mismatch(f"its reply to {method} has the wrong form") from None
-
-
-def failed(said: object, token: str | None) -> RealmError:
-    text = str(said).replace(token, "[token]") if token else str(said)
-    return RealmError(ANDA_CALL_FAILED, f"Anda says: {text[:1000]}", "see the server's log")

@@ -10,6 +10,7 @@ from realm.ports import AbsolutePath, Code, Model
 
 ANDA_UNREACHABLE = Code("ANDA_UNREACHABLE", retryable=True)
 ANDA_VERSION_MISMATCH = Code("ANDA_VERSION_MISMATCH")
+ANDA_REFUSED = Code("ANDA_REFUSED")
 ANDA_CALL_FAILED = Code("ANDA_CALL_FAILED")
 
 
@@ -44,6 +45,8 @@ class AndaSettings(Model):
     agents: list[str] = []  # noqa: RUF012
     #: A file that holds a Bearer token.
     token_file: AbsolutePath | None = None
+    #: A file that holds the key for the `x-api-key` header.
+    api_key_file: AbsolutePath | None = None
     #: Seconds between handshakes while the server is up, and for one call.
     interval: Annotated[float, Field(ge=0.05, le=3600)] = 5
     call_timeout: Annotated[float, Field(gt=0, le=86400)] = 300

@@ -28,7 +28,7 @@ class Health:
             self.mismatch = RealmError(
                 event.code or errors.VERSION_MISMATCH,
                 event.reason or "the bridge's peer is not one that it understands",
-                "point the bridge at a supported server, then run `realm retry`",
+                f"{event.fix or 'point the bridge at a supported server'}, then run `realm retry`",
             )
             self.life.cancel()
             if self._machine.state is not State.CONNECTING:

@@ -11,6 +11,7 @@ from realm.kernel.errors import RealmError
 from realm.kernel.plugins import BRIDGES
 from realm.testing import FakeBridge
 from realm.testing.conformance import BridgeConformance
+from realm_anda import credentials, operations
 from realm_anda.bridge import AndaBridge
 from realm_anda.settings import ANDA_UNREACHABLE, AndaSettings, keeps_secrets
 
@@ -43,11 +44,34 @@ def bridge_to(url, **more):
 
 async def test_the_handshake_is_one_anonymous_get(server, nursery, tmp_path):
     (tmp_path / "token").write_text("hunter2")
-    bridge = bridge_to(server.url + "/", token_file=str(tmp_path / "token"))
+    files = dict.fromkeys(("token_file", "api_key_file"), str(tmp_path / "token"))
+    bridge = bridge_to(server.url + "/", **files)
     await bridge.connect(trio.current_time() + 30, nursery)
     ((method, path, headers),) = server.requests
     assert (method, path) == ("GET", "/.well-known/information")
-    assert not {"authorization", "cookie"} & set(map(str.lower, headers))
+    assert not {"authorization", "cookie", "x-api-key"} & set(map(str.lower, headers))
+
+
+async def test_a_401_that_is_not_andas_gets_no_key_and_is_not_retried(server, nursery, tmp_path):
+    (tmp_path / "key").write_text("hunter2")
+    server.status, server.information = 401, b"Log in first"
+    bridge = bridge_to(server.url, api_key_file=str(tmp_path / "key"))
+    with pytest.raises(RealmError, match=r"Log in first.*ANDA_REFUSED"):
+        await bridge.connect(trio.current_time() + 5, nursery)
+    assert (len(server.requests), "hunter2" in str(server.requests)) == (1, False)
+
+
+@pytest.mark.parametrize("key", ["token_file", "api_key_file"])
+def test_no_credential_is_read_for_a_url_that_would_show_it(tmp_path, key):
+    (tmp_path / "secret").write_text("hunter2")
+    settings = AndaSettings(url="http://anda.invalid", **{key: str(tmp_path / "secret")})
+    with pytest.raises(RealmError, match=f"{key}.*in the clear"):
+        credentials.read(settings)
+
+
+def test_only_the_listing_is_marked_as_a_read():
+    marked = [one.read_only for one in (operations.tools, operations.call, operations.ask)]
+    assert marked == [True, False, False]
 
 
 @pytest.mark.parametrize(
