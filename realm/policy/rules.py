@@ -13,10 +13,13 @@ LAUNCHERS = tuple(
     for name in """
     .mcp.json opencode.json opencode.jsonc .claude/settings.json .claude/settings.local.json
     .codex/config.toml .codex/hooks.json .cursor/mcp.json .cursor/hooks.json .gemini/settings.json
-    .omp/mcp.json .vscode/settings.json .vscode/tasks.json .vscode/mcp.json .zed/settings.json
+    .vscode/settings.json .vscode/tasks.json .vscode/mcp.json .zed/settings.json
     .claude/skills .claude/commands .claude/agents .claude/hooks .gemini/commands
     .opencode/opencode.json .opencode/opencode.jsonc .opencode/plugin .opencode/plugins
     .opencode/tool .opencode/tools .opencode/command .opencode/commands
+    .opencode/agent .opencode/agents .opencode/mode .opencode/modes .opencode/package.json
+    .omp/settings.json .omp/config.yml .omp/extensions .omp/hooks .omp/tools .omp/commands
+    .omp/plugins .omp/mcp.json mcp.json lsp.json lsp.yml lsp.yaml .lsp.json .lsp.yml .lsp.yaml
     .hg/hgrc .hg/sharedpath .jj/repo/config.toml .jj/workspace-config.toml
     """.split()
 )

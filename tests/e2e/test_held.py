@@ -84,6 +84,17 @@ def test_a_write_is_judged_by_the_tree_that_it_would_leave(user, plant):
     assert ".vscode" not in user.outside("ls -A").lower()
 
 
+def test_what_omp_and_opencode_load_from_a_project_is_held(user, box):
+    loaded = """
+    mcp.json lsp.json .lsp.yml .omp/.mcp.json .omp/settings.json .omp/config.yml .omp/lsp.yaml
+    .omp/extensions/a.ts .omp/hooks/pre/a.ts .omp/tools/a.ts .omp/commands/a/index.ts
+    .omp/plugins/package.json .opencode/agent/build.md .opencode/modes/a.md .opencode/package.json
+    """.split()
+    user.out(f"for f in {' '.join(loaded)} .omp/AGENTS.md; do install -D /etc/passwd $f; done")
+    assert sorted(held(box)) == sorted(loaded)
+    assert user.outside("find . -type f") == "./.omp/AGENTS.md"
+
+
 def test_a_checkout_of_the_users_branch_is_whole(user, repo, box):
     user.outside(
         f"git checkout -qb other; mkdir .vscode; echo a >{SETTINGS}; git add -A; git commit -qm a;"
