@@ -423,6 +423,13 @@ class Examination(Protocol):
     @property
     def state_folder(self) -> Path: ...
 
+    @property
+    def workspace(self) -> str: ...
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The caller's whole environment. To start a program, use `context.env`."""
+
     def settings_files(self) -> list[Path]:
         """The files that apply here. Raises if one of them is invalid."""
 

@@ -11,13 +11,22 @@ from realm.client.connection import Caller, Connection
 from realm.kernel import errors
 from realm.kernel.errors import RealmError
 from realm.text import printable
-from realm_hosts.hook import program, quoted
+from realm_hosts.claude_settings import ClaudeSettings, own_folder
+from realm_hosts.hook import LOCATIONS, program, quoted
 lazy from realm.cli import foreground
 
 SHELLS = ("Bash", "Monitor")
 READERS = ("Read", "Grep", "Glob")
 WRITERS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+#: Tools that send or run a local file, and the fields that name it.
+SENDERS = {
+    "Artifact": ("file_path", "file_paths"),
+    "Projects": ("local_path",),
+    "Workflow": ("scriptPath",),
+}
 REFUSED = ("PowerShell",)
+CHECKED = (*SHELLS, *READERS, *WRITERS, *SENDERS, *REFUSED)
+SANDBOX_FIX = "run `realm install claude-code --disable-host-sandbox`, and restart Claude Code"
 # Linux takes 128 KB in one argument, and Claude Code adds to it.
 _MAX_LINE = 120_000
 _WILDCARDS = "*?[{"
@@ -27,6 +36,10 @@ def _caller(cwd: str) -> Caller:
     """The workspace goes by where Claude Code was started, not by where it has moved to."""
     os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or cwd)
     return Caller(None)
+
+
+def _settings(workspace: str) -> ClaudeSettings:
+    return ClaudeSettings(workspace, os.path.expanduser("~"), os.environ)
 
 
 def on_event(data: bytes) -> int:
@@ -66,11 +79,16 @@ def _before(
     """Gives the changes to the tool's input, and adds to `output` what the model should know."""
     if tool in REFUSED:
         raise RealmError(errors.POLICY_DENIED, f"{tool} would run on the host", "use Bash")
-    if tool == "Bash" or (tool in SHELLS and "command" in given):
+    if tool == "Monitor" and given.get("ws") is not None:
+        reason = "Monitor would open this WebSocket from the host, past the allow-list"
+        raise RealmError(errors.POLICY_DENIED, reason, "give it a command that opens the socket")
+    if tool in SHELLS:
         command = _wrapped(daemon.caller.workspace, event, given["command"])
         daemon.call("may_run")
         return {"command": command}
-    if tool not in READERS + WRITERS or _is_its_own(event, _path(event), tool in WRITERS):
+    if tool in SENDERS:
+        _check_sender(daemon, event, tool, given)
+    if tool not in READERS + WRITERS or _is_its_own(daemon, event, _path(event), tool in WRITERS):
         return None
     if tool in WRITERS:
         contents = {"data": given["content"].encode()[: 1 << 20]} if tool == "Write" else {}
@@ -84,6 +102,23 @@ def _before(
         return None
     # A later pattern wins.
     return {"glob": " ".join([given.get("glob") or "", *map(_excluding, hidden)]).strip()}
+
+
+def _check_sender(
+    daemon: Connection, event: dict[str, Any], tool: str, given: dict[str, Any]
+) -> None:
+    folder = given.get("out_dir")
+    if folder and not _is_its_own(daemon, event, _resolved(event, folder), write=True):
+        reason = f"{tool} would write in {folder}, under a name that Realm cannot check"
+        raise RealmError(errors.POLICY_DENIED, reason, "leave out `out_dir`")
+    for field in SENDERS[tool]:
+        named = given.get(field) or []
+        for name in [named] if isinstance(named, str) else named:
+            if _is_its_own(daemon, event, path := _resolved(event, name), write=False):
+                continue
+            if daemon.call("may_read", path=path)["unreadable"]:
+                reason = f"{name} holds hidden files"
+                raise RealmError(errors.CREDENTIAL_PATH_DENIED, reason, "name each file")
 
 
 def _excluding(tail: str) -> str:
@@ -103,8 +138,7 @@ def _path(event: dict[str, Any]) -> str:
         path = given.get("path") or ""
     else:
         path = given["notebook_path" if tool == "NotebookEdit" else "file_path"]
-    # As Claude Code will read it: without the spaces around it, and with `..` taken out first.
-    path = os.path.join(event["cwd"], os.path.expanduser(path.strip()))
+    path = _resolved(event, path)
     if tool == "Glob":
         pattern = given["pattern"]
         fixed = min(
@@ -114,19 +148,35 @@ def _path(event: dict[str, Any]) -> str:
     return str(os.path.normpath(path))
 
 
-def _is_its_own(event: dict[str, Any], path: str, write: bool) -> bool:
+def _resolved(event: dict[str, Any], path: str) -> str:
+    """As Claude Code will read it: without the spaces around it, and with `..` taken out first."""
+    return str(os.path.normpath(os.path.join(event["cwd"], os.path.expanduser(path.strip()))))
+
+
+def _within(path: str, folder: str) -> bool:
+    return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(folder).rstrip('/')}/")
+
+
+def _is_its_own(daemon: Connection, event: dict[str, Any], path: str, write: bool) -> bool:
     """Claude Code keeps plans, notes and long outputs outside the project."""
-    home = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+    home = own_folder(os.path.expanduser("~"), os.environ)
     project = os.path.dirname(event.get("transcript_path") or "/nonexistent/x")
     scratch = os.environ.get("CLAUDE_CODE_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
     places = [
         f"{home}/plans",
+        f"{home}/agent-memory",
         f"{project}/memory",
         f"{scratch}/claude-{os.getuid()}/{os.path.basename(project)}",
     ]
     if not write:
         places += [project, f"{home}/skills", f"{home}/plugins"]
-    return f"{os.path.realpath(path)}/".startswith(tuple(f"{os.path.realpath(p)}/" for p in places))
+    workspace = daemon.caller.workspace
+    if not _within(path, workspace):
+        memory = os.path.expanduser(_settings(workspace).memory_folder() or "")
+        # A folder as wide as the home would open everything.
+        if os.path.isabs(memory) and not any(_within(one, memory) for one in (home, workspace)):
+            places.append(memory)
+    return any(_within(path, place) for place in places)
 
 
 def _wrapped(workspace: str, event: dict[str, Any], command: str) -> str:
@@ -143,35 +193,63 @@ def _wrapped(workspace: str, event: dict[str, Any], command: str) -> str:
         stays or event.get("agent_id") or os.environ.get("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR")
     )
     name = f"{binascii.crc32(os.fsencode(who)):08x}"
-    fields = os.fsencode(
-        "\0".join([workspace, event["cwd"], name, "" if stays else "moves", command])
-    )
+    # The shell that runs the wrapper has not got the variables that the install gave the hook.
+    locations = [os.environ.get(variable, "") for variable in LOCATIONS]
+    moves = "" if stays else "moves"
+    fields = os.fsencode("\0".join([workspace, event["cwd"], name, moves, command, *locations]))
     packed = binascii.b2a_base64(zlib.compress(fields), newline=False).decode()
-    if len(os.fsencode(line := f"{wrapper()} {packed}; exit;\n{command}")) > _MAX_LINE:
+    if len(os.fsencode(line := f"{wrapper(program())} {packed}; exit;\n{command}")) > _MAX_LINE:
         fix = "put it in a file with Write, and run that"
         raise RealmError(errors.LIMIT_EXCEEDED, "the command is too long", fix)
     return line
 
 
-def wrapper() -> str:
-    return f"{quoted(program())} hook claude-code run"
+def wrapper(realm: str) -> str:
+    return f"{quoted(realm)} hook claude-code run"
 
 
 def run(packed: str) -> int:
-    workspace, cwd, name, moves, command = os.fsdecode(
+    workspace, cwd, name, moves, command, *locations = os.fsdecode(
         zlib.decompress(binascii.a2b_base64(packed))
     ).split("\0")
-    argv = [command or ":"]
-    return foreground.run(workspace, argv, cwd=cwd, shell=True, shell_name=name, moves=bool(moves))
+    for variable, value in zip(LOCATIONS, locations, strict=True):
+        if value:
+            os.environ[variable] = value
+        else:
+            os.environ.pop(variable, None)
+
+    def complain(error: RealmError) -> None:
+        # Claude Code's own sandbox sets this variable, and refuses Unix sockets.
+        if error.code == errors.STATE_UNUSABLE and os.environ.get("SANDBOX_RUNTIME"):
+            reason = "Claude Code's own sandbox keeps this command from reaching Realm"
+            error = RealmError(errors.DAEMON_UNREACHABLE, reason, f"on the host, {SANDBOX_FIX}")
+        print(
+            f"realm: {printable(str(error))}\n  fix: {printable(error.fix)}",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    argv, shell = [command or ":"], {"shell": True, "shell_name": name, "moves": bool(moves)}
+    return foreground.run(workspace, argv, None, None, complain, cwd=cwd, **shell)
+
+
+def _why_not_active() -> str | None:
+    caller = _caller(".")
+    settings = _settings(caller.workspace)
+    if reason := next(settings.hooks_off(), None):
+        return f"commands run on the host, since {reason}"
+    if not settings.has_realms_hook():
+        return "commands run on the host, since the hook is not installed"
+    if file := settings.own_sandbox():
+        return f"{file} switches Claude Code's own sandbox on"
+    with Connection(caller) as daemon:
+        found = daemon.open(start=False) and daemon.call("events", after=None)["events"][0]
+    return "not started" if not found else None if found["state"] == "active" else found["reason"]
 
 
 def status_line() -> int:
     try:
-        with Connection(_caller(".")) as daemon:
-            found = daemon.open(start=False) and daemon.call("events", after=None)["events"][0]
-        reason = (
-            "not started" if not found else None if found["state"] == "active" else found["reason"]
-        )
+        reason = _why_not_active()
     except (RealmError, OSError) as error:
         reason = str(error)
     print(f"realm disconnected: {printable(reason)}" if reason else "realm active", flush=True)

@@ -1,6 +1,5 @@
 """Changes a host's JSON or TOML settings, and takes those changes back, keeping all else."""
 
-import json
 import re
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
@@ -10,7 +9,10 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from realm.kernel.errors import SCHEMA_INVALID, RealmError
+from realm_hosts import jsonc
+from realm_hosts.keys import value_at
 
+_SERVER = "realm"
 _BOM = "\ufeff"
 
 
@@ -19,16 +21,16 @@ class Edit(NamedTuple):
     kind: Literal["set", "add", "default"]
     key: tuple[str, ...]
     value: Any
+    #: Words that every version of this value has, and nothing of the user's.
+    mark: str = ""
+
+    @property
+    def is_server(self) -> bool:
+        return self.key[-1] == _SERVER
 
 
 #: Gives the edits that suit what a file holds.
 Edits = Callable[[dict[str, Any]], list[Edit]]
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(table := dict(pairs)) < len(pairs):
-        raise ValueError("a key is there twice")
-    return table
 
 
 def _plain(value: Any) -> Any:
@@ -42,21 +44,13 @@ class Document:
         try:
             self._text = (data or b"").decode()
             text = self._text.removeprefix(_BOM)
-            self._root: Any = (
-                tomlkit.parse(text)
-                if self._is_toml
-                else json.loads(text.strip() or "{}", object_pairs_hook=_unique)
-            )
+            self._root: Any = tomlkit.parse(text) if self._is_toml else jsonc.loads(text)
         except (ValueError, TOMLKitError, RecursionError) as error:
-            raise self._refusal(
-                f"it is not plain {'TOML' if self._is_toml else 'JSON'} in UTF-8: {error}"
-            ) from None
+            kind = "TOML" if self._is_toml else "JSON"
+            raise self._refusal(f"it is not {kind} in UTF-8: {error}") from None
 
     def _refusal(self, why: str) -> RealmError:
-        fix = "correct it"
-        return RealmError(
-            SCHEMA_INVALID, f"cannot change {self._path}, so nothing was written: {why}", fix
-        )
+        return RealmError(SCHEMA_INVALID, f"cannot use {self._path}: {why}", "correct it")
 
     @property
     def values(self) -> dict[str, Any]:
@@ -70,14 +64,30 @@ class Document:
             if tomlkit.parse(text := tomlkit.dumps(self._root)).unwrap() != self.values:
                 raise self._refusal("it sets a table with dotted keys")
         else:
-            indent = re.search(r'^([ \t]+)"', self._text, re.MULTILINE)
-            text = (
-                json.dumps(self._root, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
-            )
+            text = jsonc.rewritten(self._text.removeprefix(_BOM), self._root)
         if "\r\n" in self._text:
             text = re.sub(r"\r?\n", "\r\n", text)
         # Half a surrogate pair can only be in a JSON string, where this writes its escape again.
         return (_BOM * self._text.startswith(_BOM) + text).encode(errors="backslashreplace")
+
+    def holds(self, edit: Edit) -> bool:
+        """Whether the edit is in effect. Realm's server may have more keys, and other timeouts."""
+        found = value_at(self.values, *edit.key)
+        if edit.kind == "add":
+            return isinstance(found, list) and edit.value in found
+        if edit.is_server:
+            wanted = {key: value for key, value in edit.value.items() if type(value) is not int}
+            return all(value_at(found, key) == value for key, value in wanted.items())
+        return edit.kind == "default" or bool(found == edit.value)
+
+    def withdraw(self, edit: Edit) -> None:
+        """Remove any version of the edit that is plainly Realm's."""
+        found = value_at(self.values, *edit.key)
+        for value in found if edit.kind == "add" and isinstance(found, list) else [found]:
+            is_marked = edit.mark and edit.mark in str(value)
+            is_named = value == edit.value and _SERVER in str(value)
+            if is_marked or is_named or edit.is_server:
+                self.revert(edit._asdict() | {"value": value, "made": len(edit.key)})
 
     def apply(self, edit: Edit) -> dict[str, Any] | None:
         """Gives what `revert` needs, if that changed anything."""
@@ -109,7 +119,7 @@ class Document:
         return undo
 
     def revert(self, undo: dict[str, Any]) -> None:
-        """A value that the user has changed since stays."""
+        """A value that the user has changed since stays, but Realm's server goes in any form."""
         key, trail = undo["key"], [self._root]
         for part in key:
             if not isinstance(trail[-1], MutableMapping) or part not in trail[-1]:
@@ -118,7 +128,7 @@ class Document:
         if undo["kind"] == "add":
             if isinstance(trail[-1], list) and undo["value"] in trail[-1]:
                 trail[-1].remove(undo["value"])
-        elif _plain(trail[-1]) != undo["value"]:
+        elif _plain(trail[-1]) != undo["value"] and key[-1] != _SERVER:
             return
         elif undo["made"]:
             trail[-1] = None

@@ -10,6 +10,8 @@ from realm.text import printable
 lazy from realm_hosts import claude_code
 
 BLOCK = 2
+#: The variables that say where Realm's settings and state are.
+LOCATIONS = ("REALM_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 
 def main(words: list[str]) -> int:

@@ -18,9 +18,10 @@ def doctor(fix: bool) -> None:
     report = trio.run(examine, options.caller(anywhere=True), fix)
     rows = []
     for check in report["checks"]:
-        rows.append((check["status"], check["id"], check["detail"]))
-        if check["fix"]:
-            rows.append(("", "", f"fix: {check['fix']}"))
+        first, *rest = check["detail"].split("\n")
+        rows.append((check["status"], check["id"], first))
+        fixes = [f"fix: {line}" for line in (check["fix"] or "").splitlines()]
+        rows += [("", "", line) for line in (*rest, *fixes)]
     options.show(report, options.table(rows))
     if not report["ok"]:
         raise SystemExit(1)

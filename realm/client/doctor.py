@@ -28,6 +28,7 @@ class _Examination:
         self._place = caller.folders, caller.workspace
         self.context: Context = selection.context(caller.folders, caller.env)
         self.state_folder = Path(caller.folders.state)
+        self.workspace, self.variables = caller.workspace, caller.env
 
     def settings_files(self) -> list[Path]:
         selection.select(loaded := loading.for_workspace(*self._place))

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+from history.project import snapshot
 from scaffolding import put
 
 pytestmark = pytest.mark.own_daemon
@@ -33,6 +34,22 @@ def test_history_grants_home_audit_log_and_installs_carry_over(user, repo, befor
     assert user.realm("uninstall", "codex", cwd=moved).returncode == 0
     assert settings.read_text() == "# mine\n"
     assert user.json("doctor", cwd=moved)["ok"]
+
+
+def test_earlier_installs_are_found_from_anywhere_renewed_and_undone(user, before_the_upgrade):
+    put(user.project / ".mcp.json", '{"mcpServers": {}}')
+    gemini = put(user.home / ".gemini/settings.json", '{"theme": "mine"}')
+    before = snapshot(user.home)
+    with before_the_upgrade:
+        for host in ("claude-code", "gemini", "opencode"):
+            assert user.realm("install", host).returncode == 0
+    (found,) = (one for one in user.json("doctor", cwd="/")["checks"] if one["id"] == "installs")
+    assert (found["status"], found["detail"].count("an earlier Realm")) == ("warn", 3), found
+    assert "run_shell_command" in gemini.read_text()
+    user.realm("install", "gemini")
+    assert "run_shell_command" not in gemini.read_text()
+    assert user.realm("uninstall", "--all", cwd="/").returncode == 0
+    assert (snapshot(user.home), os.listdir(user.state / "installs")) == (before, [])
 
 
 def test_a_folder_made_since_does_not_inherit_the_old_state(user, repo, before_the_upgrade):
