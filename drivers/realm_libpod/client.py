@@ -18,6 +18,7 @@ ROUTES = MappingProxyType(
         "info": ("GET", "/info"),
         "list": ("GET", "/containers/json"),
         "inspect": ("GET", "/containers/{name}/json"),
+        "image": ("GET", "/images/{name}/json"),
         "stop": ("POST", "/containers/{name}/stop"),
         "remove": ("DELETE", "/containers/{name}"),
     }
@@ -59,6 +60,10 @@ class Client:
 
     async def inspect(self, name: str) -> dict[str, Any] | None:
         found: dict[str, Any] | None = await self._call("inspect", name)
+        return found
+
+    async def image(self, name: str) -> dict[str, Any] | None:
+        found: dict[str, Any] | None = await self._call("image", name)
         return found
 
     async def stop(self, name: str, seconds: int = 0) -> None:

@@ -23,7 +23,7 @@ from realm.ports import (
     SandboxSpec,
 )
 from realm_libpod import client as libpod
-from realm_openshell import argv, cli, images, machine, policy, startup, verify
+from realm_openshell import argv, cli, machine, policy, startup, verify
 from realm_openshell.process import COMMANDS
 from realm_openshell.sandbox import OpenShellSandbox
 
@@ -135,7 +135,7 @@ class OpenShellDriver(SandboxDriver):
             )
         container: str = workloads[0]["Id"]
         inspect = await self.podman.inspect(container) or {}
-        pinned = await images.id_of(self.endpoint, request.image)
+        pinned = (await self.podman.image(request.image) or {}).get("Id")
         if failed := verify.failed_properties(request, inspect, pinned):
             raise startup.failed(
                 f"its container lacked: {', '.join(failed)}",

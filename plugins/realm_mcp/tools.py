@@ -288,7 +288,7 @@ def of_operation(name: str, operation: Operation[Any]) -> Tool:
     return Tool(
         operation.params,
         lambda box, given: box.call(name, **given.model_dump(mode="json", exclude_unset=True)),
-        "destroys" if operation.mutation else "reads",
+        "destroys" if operation.mutation and not operation.read_only else "reads",
         operation.description,
         open_world=True,
     )

@@ -33,6 +33,7 @@ class LiveSandbox:
         self._mounted: dict[str, Mounted] = {}
         self._layered: set[str] = set()
         self._layering = trio.Lock()
+        self._outdated: list[str] = []
         self._said: set[str] = set()
         #: Whether its mounts have been checked since it started.
         self.is_mounted = False
@@ -85,11 +86,15 @@ class LiveSandbox:
                     settings[name] = settings.get(name, b"") + os.fsencode(
                         line.format(cache.target)
                     )
-        home.write_settings(folder, settings)
+        self._outdated = [
+            f"the sandbox has its own ~/{name}, so your settings in that file do not apply; to use "
+            f"yours: realm run -- rm {inside.HOME}/{name} && realm down"
+            for name in home.write_settings(folder, settings)
+        ]
 
     def unsaid(self, notices: list[str]) -> list[str]:
         """Each is told once in a session."""
-        news = [one for one in notices if one not in self._said]
+        news = [one for one in (*notices, *self._outdated) if one not in self._said]
         self._said.update(news)
         return news
 

@@ -1,13 +1,8 @@
-"""The user's git settings for a workspace, as git itself lists them, without the credentials.
-
-`git config` only reads, and runs nothing that a setting names.
-"""
+"""The user's git settings for a workspace, as git itself lists them, without the credentials."""
 
 import fnmatch
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -18,7 +13,7 @@ from realm.git.config import Key, Values
 from realm.policy import credentials, inside
 from realm.policy.rules import UsersGit
 from realm.ports import Mount
-from realm.sandbox import grants
+from realm.sandbox import grants, throwaway
 from realm.sandbox.tools import Needs
 from realm.workspace.location import off_limits, trace
 from realm.workspace.stamps import FileStamps
@@ -41,37 +36,19 @@ _CERTIFICATES = ("http", None, "sslcainfo")
 _SIGNING = ("commit", None, "gpgsign"), ("tag", None, "gpgsign")
 _VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
 _TRUE = ("true", "yes", "on", "1")
-_SECONDS = 10
 _MAX_ALTERNATES = 20
 
 
-def _program(workspace: str, env: Mapping[str, str], folders: Folders) -> str | None:
-    """The first git on PATH that no sandbox could have put there."""
-    for folder in filter(os.path.isabs, [*env.get("PATH", "").split(":"), "/usr/bin"]):
-        if found := shutil.which("git", path=folder):
-            links, real = trace(found)
-            places = map(os.path.dirname, (*links, real))
-            if not any(within(one, workspace) or in_a_workspace(folders, one) for one in places):
-                return found
-    return None
-
-
-def _listed(workspace: str, env: Mapping[str, str], folders: Folders) -> list[tuple[str, Key, str]]:
+def _listed(
+    workspace: str, env: Mapping[str, str], folders: Folders, bubblewrap: object
+) -> list[tuple[str, Key, str]]:
     """Each setting after the file that it is in. Raises ValueError if git fails."""
-    if not (git := _program(workspace, env, folders)):
+    if not (git := throwaway.find("git", workspace, env, folders)):
         return []
-    given = {name: env[name] for name in _VARIABLES if name in env}
-    given |= {"HOME": folders.home, "PATH": "/usr/bin:/bin"}
+    given = {name: env[name] for name in _VARIABLES if name in env} | {"HOME": folders.home}
     argv = [git, "--no-pager", "config", "--list", "--includes", "--show-origin", "--null"]
-    try:
-        done = subprocess.run(
-            argv, cwd=workspace, env=given, input=b"", capture_output=True, timeout=_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise ValueError(type(error).__name__) from None
-    if done.returncode:
-        raise ValueError(os.fsdecode(done.stderr).partition("\n")[0][:300])
-    fields, found = os.fsdecode(done.stdout).split("\0"), []
+    output = throwaway.run(argv, workspace, given, bubblewrap)
+    fields, found = os.fsdecode(output).split("\0"), []
     for origin, entry in zip(fields[::2], fields[1::2], strict=False):
         name, has_value, value = entry.partition("\n")
         section, *between, last = name.split(".")
@@ -92,15 +69,22 @@ def _crossing(key: Key, value: str) -> str | None:
 
 
 def read(
-    workspace: str, env: Mapping[str, str], folders: Folders, stamps: FileStamps, needs: Needs
+    workspace: str,
+    env: Mapping[str, str],
+    folders: Folders,
+    stamps: FileStamps,
+    needs: Needs,
+    bubblewrap: object = None,
 ) -> UsersGit:
     """The files and the variables that go with them are added to `needs`."""
     own = shared_folder.find(workspace, folders) or f"{workspace}/.git"
     stamps.note(f"{own}/config")
     try:
-        listed = _listed(workspace, env, folders)
+        listed = _listed(workspace, env, folders, bubblewrap)
     except ValueError as error:
-        needs.notices.append(f"git inside goes without your settings, since git says: {error}")
+        needs.notices.append(
+            f"git inside goes without your settings, which could not be read: {error}"
+        )
         listed = []
     if any(key[0] == "includeif" and "onbranch:" in (key[1] or "") for _, key, _ in listed):
         with suppress(OSError, ValueError):

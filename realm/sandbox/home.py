@@ -19,8 +19,8 @@ _GIVEN, _CACHES = "given.json", "caches"
 _MAX_BYTES = 1 << 20
 
 
-def write_settings(home: Path, wanted: Mapping[str, bytes]) -> None:
-    """A file that a command has changed is the sandbox's own, and stays as it is."""
+def write_settings(home: Path, wanted: Mapping[str, bytes]) -> list[str]:
+    """A file that a command has changed stays as it is. Gives those that are out of date."""
     record, given = home.with_name(_GIVEN), dict[str, str]()
     with suppress(OSError, ValueError, TypeError):
         given = dict(json.loads(record.read_bytes()))
@@ -31,17 +31,20 @@ def write_settings(home: Path, wanted: Mapping[str, bytes]) -> None:
                 _put(tree, name, wanted.get(name), now)
     if now != given:
         atomic.write(record, json.dumps(now).encode(), durable=False)
+    return [name for name, data in wanted.items() if now.get(name) != atomic.digest(data)]
 
 
 def _put(tree: Tree, name: str, data: bytes | None, given: dict[str, str]) -> None:
+    present = None
     if old := tree.lstat(name):
         with files.opened(tree, name) as (fd, _):
             present = os.read(fd, _MAX_BYTES)
-        if present == data or atomic.digest(present) != given.get(name):
+        if present != data and atomic.digest(present) != given.get(name):
             return
     if data is not None:
-        files.make_parents(tree, name, 0o077)
-        files.replace(tree, name, data, old, 0o077, durable=False)
+        if present != data:
+            files.make_parents(tree, name, 0o077)
+            files.replace(tree, name, data, old, 0o077, durable=False)
         given[name] = atomic.digest(data)
     elif old:
         folder, last = tree.at(name)

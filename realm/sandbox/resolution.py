@@ -88,7 +88,8 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
         toolchains = Toolchains(workspace, env, folders, stamps)
     host_caches = loaded.settings.host_caches
     needs = Gatherer(workspace, env, toolchains, stamps, host_caches=host_caches).gather()
-    git = git_settings.read(workspace, env, folders, stamps, needs)
+    bubblewrap = loaded.settings.drivers.get("bwrap", {}).get("program")
+    git = git_settings.read(workspace, env, folders, stamps, needs, bubblewrap)
     own_etc["gitconfig"] = git.config
     mounts += git_settings.mounts(workspace, git, folders, stamps)
     if toolchains:

@@ -127,7 +127,7 @@ def test_a_target_is_followed_through_symlinks(tmp_path):
 
 def test_the_client_has_five_operations_and_no_way_to_run_anything():
     public = [name for name, _ in reflection.getmembers(Client) if not name.startswith("_")]
-    assert public == sorted(ROUTES) == ["info", "inspect", "list", "remove", "stop"]
+    assert public == sorted(ROUTES) == ["image", "info", "inspect", "list", "remove", "stop"]
     assert not [path for _, path in ROUTES.values() if path.endswith(("exec", "create", "start"))]
 
 

@@ -238,7 +238,7 @@ def test_a_forward_is_removed_by_either_port(box):
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "0.0.0.0", "::1"])
-def test_a_forwarded_port_reaches_a_dev_server_until_down(user, box, address):
+def test_a_forwarded_port_reaches_a_dev_server_whenever_the_sandbox_is_up(user, box, address):
     put(user.project / "page", "served")
     box.detach(["python3", "-m", "http.server", "-b", address, "3000"])
     eventually(lambda: box.run(": </dev/tcp/127.0.0.1/3000 || : </dev/tcp/::1/3000").exit_code == 0)
@@ -252,6 +252,15 @@ def test_a_forwarded_port_reaches_a_dev_server_until_down(user, box, address):
     box.down()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+    box.run(["true"])
+    socket.create_connection(("127.0.0.1", port)).close()
+
+
+def test_a_forward_whose_port_was_taken_meanwhile_is_named(box):
+    port = box.forward(3000, 0)["host_port"]
+    box.down()
+    with socket.create_server(("127.0.0.1", port)):
+        assert "PORT_IN_USE" in box.run(["true"]).notices[0]
 
 
 def test_a_port_that_is_in_use_inside_is_an_error_and_is_not_saved(user, box):

@@ -4,11 +4,12 @@ import json
 import os
 import socket
 import ssl
+from pathlib import Path
 
 import pytest
 import trustme
-from scaffolding import put, script
-from user import GIT_CONFIG, refused
+from scaffolding import install_plugin, layered_python, put, script
+from user import GIT_CONFIG, launcher, refused
 
 from realm.sandbox.tool_table import TOOLS
 
@@ -104,7 +105,10 @@ def test_a_changed_setting_counts_at_once_unless_a_command_has_changed_the_file(
     yarnrc.unlink()
     assert user.out("ls ~/.yarnrc || echo none; echo mine >~/.yarnrc") == "none"
     put(yarnrc, "registry three\n")
-    assert user.out("cat ~/.yarnrc") == "mine"
+    done = user.sh("cat ~/.yarnrc")
+    assert (done.stdout, b"has its own ~/.yarnrc" in done.stderr) == (b"mine\n", True)
+    user.outside('"$@" run -- rm /run/realm/home/.yarnrc && "$@" down')
+    assert user.out("cat ~/.yarnrc") == "registry three"
 
 
 def test_a_symlink_in_the_sandboxs_home_does_not_lead_a_setting_to_the_host(user):
@@ -259,3 +263,16 @@ def test_a_command_cannot_borrow_another_repositorys_objects(user, repo):
     user.realm("down")
     assert user.out(f"test -e {other} || echo hidden") == "hidden"
     assert not os.path.exists(repo / ".git/objects/info/alternates")
+
+
+@pytest.mark.own_daemon
+def test_a_plugin_adds_a_tool(user, tmp_path):
+    manual = Path(__file__).parents[2].joinpath("docs/plugins.md").read_text()
+    source = manual.partition("## Tools")[2].partition("```python")[2].partition("```")[0]
+    interpreter, packages = layered_python(tmp_path / "venv")
+    install_plugin(packages, "acme", source, {"realm.tools": {"acme": "acme:acme"}})
+    put(user.home / ".acme.toml", f'mirror = "{URL}"\nlogin = "{SECRET}"\n')
+    put(user.home / ".cache/acme/one", "cached")
+    user.program, user.env["ACME_MIRROR"] = launcher(interpreter), URL
+    shown = user.out("echo $ACME_MIRROR; cat ~/.acme.toml ~/.cache/acme/one")
+    assert shown == f'{BARE}\nmirror = "{BARE}"\ncached'

@@ -1,9 +1,10 @@
+import socket
 import subprocess
 
 import pytest
 from scaffolding import put
 
-from realm.sandbox import git_settings
+from realm.sandbox import git_settings, throwaway
 from realm.sandbox.tools import Needs
 from realm.workspace.stamps import FileStamps
 
@@ -74,3 +75,10 @@ def test_includes_count_in_their_place(home, inside):
     put(home / "more", "[user]\nname = more\nemail = more\n")
     values, _ = inside()
     assert (values["user.name"], values["user.email"]) == ("more", "last")
+
+
+def test_the_program_that_is_asked_can_write_nothing_and_reach_nobody(workspace):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        line = f"echo ran; touch a; echo >/dev/tcp/127.0.0.1/{server.getsockname()[1]} || echo cut"
+        assert throwaway.run(["bash", "-c", line], str(workspace), {}, None) == b"ran\ncut\n"
+    assert not (workspace / "a").exists()
