@@ -530,8 +530,8 @@ class ToolSettings:
 
     #: Its place in the sandbox's home.
     name: str
-    #: `lines` are `key=value`, and `words` are `key value`.
-    format: Literal["lines", "words", "ini", "toml", "yaml", "xml"]
+    #: `lines` are `key=value`, `words` are `key value`, and `versions` are one word each.
+    format: Literal["lines", "words", "versions", "ini", "toml", "yaml", "xml"]
     #: Patterns such as `source.*.registry`. Each brings all that is beneath it.
     keys: Sequence[str]
     #: The files to take it from, of which a later one wins. By default, `~/NAME`.
@@ -562,6 +562,8 @@ class ToolCache:
     named_in: Mapping[str, str] = field(default_factory=dict)
     #: Patterns for the folders in it that stay out.
     without: Sequence[str] = ()
+    #: Patterns for its files that list URLs. If one has a credential, the whole cache stays out.
+    listings: Sequence[str] = ()
     #: The variable that tells the tool inside where it is.
     variable: str = ""
 
@@ -577,7 +579,13 @@ class Tool:
     #: Variables that are always set. `{workspace}` is the workspace's path.
     sets: Mapping[str, str] = field(default_factory=dict)
     settings: Sequence[ToolSettings] = ()
+    #: Files that the tool looks for in each folder above the project. A `name` is the file's.
+    above: Sequence[ToolSettings] = ()
     folders: Sequence[ToolFolder] = ()
+    #: Variables that list folders of headers or libraries. They cross, and the folders are shown.
+    search_paths: Sequence[str] = ()
     caches: Sequence[ToolCache] = ()
     #: If any are given, `sets` and `caches` count only when one of them is on `PATH`.
     programs: Sequence[str] = ()
+    #: Tools with the same word here read each other's settings, as those for npm's registry do.
+    family: str = ""

@@ -131,16 +131,17 @@ class Running:
             raise
         if self._outcome is not None:
             self.flush()
-            if self._outcome["ending"] == "exited" and 0 < self._outcome["exit_code"] < 128:
+            if self._outcome["ending"] == "exited" and 0 < self._outcome["exit_code"] <= 128:
                 self._outcome["notices"] += self._hints()
         return self._outcome
 
     def _hints(self) -> list[str]:
         params, said = self._params, b"\n".join(drain.tail for drain in self._drains)
-        text = os.fsencode(" ".join(params["argv"])[:_TAIL_BYTES]) + b"\n" + said
-        if not (said.strip() or b"$" in text or b"/" in text):
+        command = os.fsencode(" ".join(params["argv"])[:_TAIL_BYTES])
+        if not (said.strip() or b"$" in command):
             return []
-        details = {"text": text, "cwd": params["cwd"], "given": list(params["env"] or ())}
+        details = {"command": command, "text": said, "cwd": params["cwd"]}
+        details["given"] = list(params["env"] or ())
         try:
             return list(self.connection.call("explain", **details)["hints"])
         except RealmError:

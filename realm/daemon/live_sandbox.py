@@ -82,7 +82,7 @@ class LiveSandbox:
                     self._layered.update(one.target for one in lacking)
                     await sandbox.layer(layers)
             for cache in needs.caches:
-                for name, line in cache.named_in.items():
+                for name, line in cache.kind.named_in.items():
                     settings[name] = settings.get(name, b"") + os.fsencode(
                         line.format(cache.target)
                     )

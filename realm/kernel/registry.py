@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from functools import lru_cache
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, distributions
 from typing import Any, cast
 
 from stevedore import NamedExtensionManager
@@ -26,8 +26,17 @@ def _path_stamps() -> tuple[tuple[str, int], ...]:
 
 @lru_cache(maxsize=1)
 def _installed(_stamps: object) -> EntryPoints:
-    found = entry_points()
-    return EntryPoints(point for group in found.groups for point in found.select(group=group))
+    """One package whose list is not valid must not hide the others'."""
+    found: dict[str, EntryPoints] = {}
+    for package in distributions():
+        try:
+            points = package.entry_points
+        except ValueError as error:
+            log.warning("the entry points of %s are not valid: %s", package.name, error)
+            continue
+        if points:
+            found.setdefault(package.name, points)
+    return EntryPoints(point for points in found.values() for point in points)
 
 
 class _Loader(NamedExtensionManager[Any]):

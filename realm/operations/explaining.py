@@ -15,7 +15,8 @@ from realm.sandbox.hints import Failure
 
 
 class ExplainParams(Model):
-    #: The command, and the end of its output. That never passes through the daemon otherwise.
+    command: Annotated[bytes, Field(max_length=1 << 15)]
+    #: The end of its output, which never passes through the daemon otherwise.
     text: Annotated[bytes, Field(max_length=1 << 15)]
     cwd: CString = ""
     #: The names of the variables that it was given for itself.
@@ -37,5 +38,7 @@ async def explain(call: Call, params: ExplainParams) -> results.Hints:
 
     passed = {*policy.spec.env, *policy.settings.pass_env, *params.given, "PWD"}
     text, cwd = os.fsdecode(params.text.replace(b"\0", b" ")), os.path.join(root, params.cwd)
-    failure = Failure(text, cwd, root, call.client.env, passed, is_inside)
+    failure = Failure(
+        os.fsdecode(params.command), text, cwd, root, call.client.env, passed, is_inside
+    )
     return {"hints": await trio.to_thread.run_sync(failure.hints)}

@@ -192,8 +192,11 @@ async def expose(call: Call, params: ExposeParams) -> results.Exposed:
         if not os.path.lexists(f"{workspace.path}/{path}")
     ]
     listed = list(policy.rules.expose)
-    if outside and not params.remove:
-        notices.append(f"commands can now read {abbreviate(outside)}, but for any secrets in there")
+    if outside and params.remove and workspace.live:
+        notices.append(f"commands can still read {abbreviate(outside)} until you run `realm down`")
+    for path in () if params.remove else outside:
+        but = ", but for the files with a secret's name" if os.path.isdir(path) else ", all of it"
+        notices.append(f"commands can now read {path}{but}")
     return {
         "paths": [*paths, *outside],
         "exposed": not params.remove,

@@ -55,8 +55,8 @@ class UsersGit:
     files: tuple[str, ...] = ()
     #: Whether the user signs commits or tags.
     signs: bool = False
-    #: The folders of hooks and of borrowed objects that git needs, wherever they are.
-    outer_folders: tuple[str, ...] = ()
+    #: The hooks and the folders of borrowed objects that git needs, wherever they are.
+    outer_paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 
 lazy from dotenv.parser import parse_stream
 
-from realm.policy.credentials import RANDOM
+from realm.policy.credentials import looks_random, with_bare_urls
 from realm.policy.secrets import is_public
 
 _DOTENV = re.compile(r"\.env(rc)?([._-].*)?|.*\.env|\.dev\.vars(\..*)?", re.DOTALL)
@@ -27,7 +27,6 @@ _LOCAL_URL = re.compile(
 _NPM_CREDENTIAL = re.compile("_auth$|authtoken|password|username|token|^key$|^cert$|^otp$")
 _NPM_SETTING = re.compile(r"\s*([^\s=#;]+)\s*=\s*(.*?)\s*")
 _FROM_VARIABLE = re.compile(r'"?\$\{\w+\??\}"?')
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def stand_in(name: str, data: bytes) -> bytes:
@@ -74,8 +73,10 @@ def _dotenv(text: str) -> tuple[list[str], bool]:
 def _npmrc(text: str) -> tuple[list[str], bool]:
     given, lines = [line for line in text.splitlines() if line.strip()], []
     for setting in filter(None, map(_NPM_SETTING.fullmatch, given)):
-        line = _LOGIN.sub("", setting[0])
-        is_credential = _NPM_CREDENTIAL.search(setting[1].lower()) or RANDOM.search(line)
+        line = with_bare_urls(setting[0])
+        is_credential = _NPM_CREDENTIAL.search(setting[1].lower()) or (
+            "://" not in line and looks_random(line)
+        )
         if not is_credential or _FROM_VARIABLE.fullmatch(setting[2]):
             lines.append(line)
     return lines, lines == given

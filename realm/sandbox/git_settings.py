@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -11,10 +12,11 @@ from realm.git import config as git_config
 from realm.git import hooks, shared_folder
 from realm.git.config import Key, Values
 from realm.policy import credentials, inside
-from realm.policy.rules import UsersGit
+from realm.policy.rules import HOOKS, UsersGit
+from realm.policy.secrets import in_credential_folder, looks_secret
 from realm.ports import Mount
 from realm.sandbox import grants, throwaway
-from realm.sandbox.tools import Needs
+from realm.sandbox.tools import GIT_VARIABLES, Needs
 from realm.workspace.location import off_limits, trace
 from realm.workspace.stamps import FileStamps
 from realm.workspace.state import in_a_workspace
@@ -27,11 +29,15 @@ _KEYS = """
     merge.conflictstyle merge.ff merge.*.name merge.*.driver rebase.* rerere.* diff.algorithm
     diff.renames diff.*.textconv diff.*.xfuncname filter.* lfs.fetchinclude lfs.fetchexclude
     commit.verbose commit.cleanup format.signoff branch.sort branch.autosetuprebase tag.sort
-    log.date log.decorate status.* color.* alias.* url.*.insteadof
+    log.date log.decorate status.* color.* alias.* url.*.insteadof submodule.recurse
+    apply.* am.* diff.noprefix diff.mnemonicprefix diff.colormoved diff.context diff.submodule
+    blame.* grep.* merge.log merge.renames checkout.defaultremote stash.* advice.* init.templatedir
 """.split()
 _CROSSING = re.compile("|".join(map(fnmatch.translate, _KEYS)))
 _EXCLUDES, _HOOKS = ("core", None, "excludesfile"), git_config.HOOKS_PATH
 _ATTRIBUTES, _TEMPLATE = ("core", None, "attributesfile"), ("commit", None, "template")
+_TEMPLATES = ("init", None, "templatedir")
+_COMMAND = re.compile(r"filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command")
 _CERTIFICATES = ("http", None, "sslcainfo")
 _SIGNING = ("commit", None, "gpgsign"), ("tag", None, "gpgsign")
 _VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
@@ -42,10 +48,11 @@ _MAX_ALTERNATES = 20
 def _listed(
     workspace: str, env: Mapping[str, str], folders: Folders, bubblewrap: object
 ) -> list[tuple[str, Key, str]]:
-    """Each setting after the file that it is in. Raises ValueError if git fails."""
+    """Each setting after the file that it is in, if any. Raises ValueError if git fails."""
     if not (git := throwaway.find("git", workspace, env, folders)):
         return []
-    given = {name: env[name] for name in _VARIABLES if name in env} | {"HOME": folders.home}
+    names = (name for one in (*_VARIABLES, *GIT_VARIABLES) for name in fnmatch.filter(env, one))
+    given = {name: env[name] for name in names} | {"HOME": folders.home}
     argv = [git, "--no-pager", "config", "--list", "--includes", "--show-origin", "--null"]
     output = throwaway.run(argv, workspace, given, bubblewrap)
     fields, found = os.fsdecode(output).split("\0"), []
@@ -53,19 +60,38 @@ def _listed(
         name, has_value, value = entry.partition("\n")
         section, *between, last = name.split(".")
         key = section, ".".join(between) if between else None, last
-        file = os.path.join(workspace, origin.removeprefix("file:"))
+        file = os.path.join(workspace, origin[5:]) if origin.startswith("file:") else ""
         found.append((file, key, value if has_value else "true"))
     return found
 
 
 def _crossing(key: Key, value: str) -> str | None:
-    sub = key[1] or ""
-    if not _CROSSING.match(git_config.dotted(key)) or credentials.harmless(sub) != sub:
+    sub, name = key[1] or "", git_config.dotted(key)
+    # Commands have no key for ssh.
+    is_ssh = key[0] == "url" and not sub.startswith("http")
+    if not _CROSSING.match(name) or credentials.with_bare_urls(sub) != sub or is_ssh:
         return None
-    # Commands have no key for ssh. A line of shell may hold anything.
-    if (key[0] == "url" and not sub.startswith("http")) or (key[0] == "alias" and value[:1] == "!"):
-        return None
-    return value if key[0] in ("user", "author", "committer") else credentials.harmless(value)
+    if key[0] in ("user", "author", "committer"):
+        return value
+    # A line of shell may hold anything.
+    is_shell = key[0] == "alias" and value[:1] == "!"
+    kept = None if is_shell else credentials.harmless(value)
+    if kept is not None or not (key[0] == "alias" or _COMMAND.fullmatch(name)):
+        return kept
+    # Left out, a filter would let through what it is there to take out.
+    said = (
+        f"realm: your git setting {name} may hold a credential, so it stays outside; "
+        "put its command in a program on your PATH, and name that instead"
+    )
+    return "!" * (key[0] == "alias") + f"echo {shlex.quote(said.replace('%', '%%'))} >&2; exit 1 #"
+
+
+def _require_filters(given: Values) -> None:
+    """git goes on without a filter that fails, as one does whose program is not in the sandbox."""
+    for name in {sub for section, sub, _ in given if section == "filter"}:
+        given["filter", name, "required"] = ["true"]
+        for way in ("clean", "smudge"):
+            given.setdefault(("filter", name, way), ["cat"])
 
 
 def read(
@@ -90,11 +116,14 @@ def read(
         with suppress(OSError, ValueError):
             stamps.note(f"{shared_folder.pointer(f'{workspace}/.git', 'gitdir: ') or own}/HEAD")
     given: Values = {}
+    overriding: dict[str, str] = {}
     for file, key, value in listed:
-        stamps.note(file)
+        stamps.note(file or f"{own}/config")
         # The copy has the repository's own.
         if not within(file, own) and (kept := _crossing(key, value)) is not None:
             given.setdefault(key, []).append(kept)
+            overriding |= {} if file else {git_config.dotted(key): kept}
+    _require_filters(given)
     latest = {key: (file, value) for file, key, value in listed}
     usual = folders.xdg(dict(env), "XDG_CONFIG_HOME", ".config") + "/git"
 
@@ -112,25 +141,43 @@ def read(
             given[key] = [f"{inside.ETC}/{name}"]
     if data := contents(_CERTIFICATES):
         given[_CERTIFICATES] = [needs.certificates(data)]
-    if _HOOKS in given:
-        given[_HOOKS] = git_config.expanded(given[_HOOKS][-1], folders.home)[:1]
+    for key in given.keys() & {_HOOKS, _TEMPLATES}:
+        given[key] = git_config.expanded(given[key][-1], folders.home)[:1]
     signs = any(latest[key][1].lower() in _TRUE for key in _SIGNING if key in latest)
-    if signs:
-        # Above the repository's own settings, with which each commit would fail.
-        needs.variables["GIT_CONFIG_PARAMETERS"] = "'commit.gpgsign=false' 'tag.gpgsign=false'"
+    # Above the repository's own settings, with which each commit would fail.
+    overriding |= {git_config.dotted(key): "false" for key in _SIGNING if signs}
+    if overriding:
+        pairs = (f"{name}={value}".replace("'", "'\\''") for name, value in overriding.items())
+        needs.variables["GIT_CONFIG_PARAMETERS"] = " ".join(f"'{pair}'" for pair in pairs)
     given[_EXCLUDES] = [f"{inside.ETC}/gitignore"]
     # The index describes the folder's files, and their copies have other inodes and ctimes.
     given["core", None, "checkstat"], given["core", None, "trustctime"] = ["minimal"], ["false"]
     # Most objects are the user's, and are only shown.
     given["gc", None, "auto"], given["maintenance", None, "auto"] = ["0"], ["false"]
     named = git_config.expanded(latest[_HOOKS][1], folders.home)[0] if _HOOKS in latest else ""
+    hook_folders = [os.path.join(workspace, named) if named else f"{own}/hooks"]
+    hook_folders += (f"{one}/hooks" for one in given.get(_TEMPLATES, ()) if os.path.isabs(one))
+    outer = [one for one in hook_folders if not within(one, own)]
+    outer += (hook for one in hook_folders for hook in _linked_hooks(one, stamps))
     return UsersGit(
         git_config.edit(b"", given),
         # Without it, `git add -A` would commit what the user never does.
         contents(_EXCLUDES, f"{usual}/ignore"),
         signs=signs,
-        outer_folders=(*[named] * os.path.isabs(named), *_alternates(f"{own}/objects", stamps)),
+        outer_paths=(*outer, *_alternates(f"{own}/objects", stamps)),
     )
+
+
+def _linked_hooks(folder: str, stamps: FileStamps) -> Iterator[str]:
+    """Where the hooks lead that are symlinks to programs. git would skip one that leads nowhere."""
+    stamps.note(folder)
+    with suppress(OSError):
+        for name in HOOKS.intersection(os.listdir(folder)):
+            if os.path.islink(path := f"{folder}/{name}") and os.access(path, os.X_OK):
+                target = os.path.normpath(os.path.join(os.path.realpath(folder), os.readlink(path)))
+                real = os.path.realpath(path)
+                is_secret = looks_secret(os.path.basename(real)) or in_credential_folder(real)
+                yield from [target] * (os.path.isfile(real) and not is_secret)
 
 
 def _alternates(objects: str, stamps: FileStamps) -> list[str]:
@@ -147,11 +194,11 @@ def _alternates(objects: str, stamps: FileStamps) -> list[str]:
 
 def mounts(workspace: str, git: UsersGit, folders: Folders, stamps: FileStamps) -> Iterator[Mount]:
     """For the hooks and the objects that lie outside the workspace."""
-    for folder in git.outer_folders:
+    for folder in git.outer_paths:
         links, real = trace(folder)
         is_planted = any(in_a_workspace(folders, os.path.dirname(link)) for link in links)
         is_private = within(workspace, real) or off_limits(real, folders)
-        if os.path.isdir(real) and not (is_planted or is_private or within(real, workspace)):
+        if os.path.exists(real) and not (is_planted or is_private or within(real, workspace)):
             yield from (Mount("link", path, text) for path, text in links.items())
             if os.path.basename(real) == "objects":
                 yield Mount("read", real, real)

@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,7 +15,19 @@ from realm.policy.secrets import in_credential_folder, looks_secret
 from realm.workspace.location import off_limits
 
 _PATH = re.compile(r"""(?<![\w./~-])(?:\.\.)?/[^\s'"`:,;()<>\[\]‘’]{2,500}""")  # noqa: RUF001
-_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b|(?<=\$)[A-Za-z_]\w*")
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{2,}\b")
+_EXPANDED = re.compile(r"\$\{?([A-Za-z_]\w*)")
+#: A path or a variable counts only on a line that complains of it.
+_NO_FILE = re.compile(
+    r"no such|not found|ENOENT|not exist|n't exist|(cannot|can't|could not|couldn't|unable to|"
+    r"failed to) (find|open|read|load|access|resolve|stat)",
+    re.IGNORECASE,
+)
+_NO_VARIABLE = re.compile(
+    r"KeyError|not (set|defined|found|present)|unset|undefined|unbound|missing|required|must be|"
+    r"environment variable|please set|set the",
+    re.IGNORECASE,
+)
 _NOT_FOUND = re.compile(r"([\w.+-]+): (?:command )?not found|No module named '?(\w+)")
 _MODULE = re.compile(r"(?:module|package|resolve) ['\"]((?:@[\w.-]+/)?\w[\w.-]*)")
 _VENVS = (".venv", "venv")
@@ -23,7 +37,8 @@ _MOST, _LOOKED_AT = 3, 60
 
 @dataclass(frozen=True)
 class Failure:
-    #: The command, and the end of its output.
+    command: str
+    #: The end of its output.
     text: str
     cwd: str
     workspace: str
@@ -36,11 +51,17 @@ class Failure:
         found = (*self._programs(), *self._paths(), *self._variables())
         return list(dict.fromkeys(found))[:_MOST]
 
+    def _lines(self, complaint: re.Pattern[str]) -> str:
+        return "\n".join(filter(complaint.search, self.text.splitlines()))
+
     def _programs(self) -> Iterator[str]:
         for program, module in _NOT_FOUND.findall(self.text)[:_LOOKED_AT]:
             for name in (*_VENVS, "node_modules"):
                 folder = os.path.join(self.workspace, name, "bin" if name in _VENVS else ".bin")
-                if folder in self.env.get("PATH", "").split(":") or folder in self.text:
+                if (
+                    folder in self.env.get("PATH", "").split(":")
+                    or folder in self.command + self.text
+                ):
                     continue
                 there = os.path.relpath(f"{folder}/{program or 'python'}", self.cwd)
                 if program and os.path.lexists(f"{folder}/{program}"):
@@ -49,7 +70,7 @@ class Failure:
                     yield f"the project's {name} is not active; to use it, run {there}"
 
     def _paths(self) -> Iterator[str]:
-        named = [path.rstrip(".") for path in _PATH.findall(self.text)]
+        named = [path.rstrip(".") for path in _PATH.findall(self._lines(_NO_FILE))]
         named += (f"{self.workspace}/node_modules/{one}" for one in _MODULE.findall(self.text))
         folders = Folders(dict(self.env))
         for given in islice(dict.fromkeys(reversed(named)), _LOOKED_AT):
@@ -64,13 +85,24 @@ class Failure:
     def _is_lacking(self, path: str, folders: Folders) -> bool:
         """Nobody is to be talked into showing a credential."""
         is_secret = looks_secret(os.path.basename(path)) or in_credential_folder(f"{path}/x")
+        # Programs keep their logins in hidden files of the home folder, under any name.
+        is_secret |= path.startswith(f"{folders.home}/.") and not within(
+            path, f"{folders.home}/.cache"
+        )
+        with suppress(OSError):
+            is_secret |= not os.stat(path).st_mode & stat.S_IROTH and not within(path, folders.home)
         if is_secret or off_limits(path, folders) or within(self.workspace, path):
             return False
         if any(within(path, top) for top in (self.workspace, *_NOT_FOR_COMMANDS)):
             return False
-        return os.path.exists(path) and not self.is_inside(path)
+        return path.count("/") > 1 and os.path.exists(path) and not self.is_inside(path)
 
     def _variables(self) -> Iterator[str]:
-        for name in _VARIABLE.findall(self.text):
+        if "No module named" in self.text and "PYTHONPATH" in self.env.keys() - self.passed:
+            outer = (one for one in self.env["PYTHONPATH"].split(":") if os.path.isabs(one))
+            shown = "".join(f" --file {shlex.quote(one)}" for one in outer)
+            line = f"realm allow --env PYTHONPATH{shown}"
+            yield f"commands do not get your $PYTHONPATH; to pass it: {line}"
+        for name in _VARIABLE.findall(self._lines(_NO_VARIABLE)) + _EXPANDED.findall(self.command):
             if self.env.get(name) and name not in self.passed and name not in environment.LOCATIONS:
                 yield f"commands do not get your ${name}; to pass it: realm allow --env {name}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from realm.folders import make_private
 from realm.kernel import atomic
 from realm.kernel.errors import RealmError
+from realm.policy import credentials
 from realm.ports import Layer
 from realm.sandbox.tools import Cache
 from realm.workspace import files
@@ -62,14 +63,14 @@ def layers(home: Path, caches: Sequence[Cache]) -> list[Layer]:
                 tree.purge("work")
             make_private(top / "work")
             is_covered = _cover(tree, cache)
-        source = cache.source if is_covered else None
+        source = cache.source if is_covered and not _lists_a_credential(cache) else None
         found.append(Layer(cache.target, source, str(top / "upper"), str(top / "work")))
     return found
 
 
 def _cover(tree: Tree, cache: Cache) -> bool:
     """Hide the parts that stay out beneath opaque folders. False if that cannot be done."""
-    names = (name for one in cache.without for name in glob.glob(one, root_dir=cache.source))
+    names = (name for one in cache.kind.without for name in glob.glob(one, root_dir=cache.source))
     try:
         for name in names if cache.source else ():
             found = tree.lstat(path := f"upper/{name}")
@@ -80,3 +81,16 @@ def _cover(tree: Tree, cache: Cache) -> bool:
     except OSError:
         return False
     return True
+
+
+def _lists_a_credential(cache: Cache) -> bool:
+    patterns = (f"{glob.escape(cache.source)}/{one}" for one in cache.kind.listings if cache.source)
+    for path in (path for one in patterns for path in glob.glob(one) if os.path.isfile(path)):
+        with suppress(OSError), open(path, "rb") as file:
+            # In pieces that overlap, since pnpm's can be large.
+            tail = b""
+            while piece := file.read(1 << 22):
+                if credentials.IN_A_URL.search(tail + piece):
+                    return True
+                tail = piece[-1024:]
+    return False

@@ -86,8 +86,7 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
     toolchains = None
     if "host-tools" in selection.driver.make(folders, env).capabilities:
         toolchains = Toolchains(workspace, env, folders, stamps)
-    host_caches = loaded.settings.host_caches
-    needs = Gatherer(workspace, env, toolchains, stamps, host_caches=host_caches).gather()
+    needs = Gatherer(workspace, env, toolchains, stamps, loaded.settings).gather()
     bubblewrap = loaded.settings.drivers.get("bwrap", {}).get("program")
     git = git_settings.read(workspace, env, folders, stamps, needs, bubblewrap)
     own_etc["gitconfig"] = git.config
@@ -101,6 +100,7 @@ def build(workspace: str, key: PolicyKey) -> ResolvedPolicy:
         mounts += [
             *system.mounts(location.private_folders(folders)),
             *toolchains.mounts,
+            *(Mount("link", path, f"{inside.ETC}/{name}") for path, name in needs.above.items()),
             *(Mount("link", f"/etc/{name}", f"{inside.ETC}/{name}") for name in own_etc),
         ]
     chosen = loaded.settings.files

@@ -21,10 +21,28 @@ Clean = Callable[[str, str], str | None]
 
 _LINE = re.compile(r"^[ \t]*([^\s=#;][^=\r\n]*?)[ \t]*=[ \t]*(.*?)[ \t]*\r?$", re.MULTILINE)
 _WORDS = re.compile(r"^[ \t]*([^\s#]+)[ \t]+([^#\r\n]*[^#\s])", re.MULTILINE)
+_VERSION = re.compile(r"^[ \t]*([\w./*@+-]{1,60})[ \t]*\r?$", re.MULTILINE)
 
 
 class Unreadable(Exception):
     """The argument says why."""
+
+
+def _read_lines(text: str) -> Values:
+    """In an `.npmrc`, a key that ends in `[]` comes once for each item of a list."""
+    values: Values = {}
+    for key, value in _LINE.findall(text):
+        name = key.removesuffix("[]")
+        earlier = values[name] if isinstance(values.get(name), list) else []
+        values[name] = value if name == key else [*earlier, value]
+    return values
+
+
+def _write_lines(values: Values) -> str:
+    return "".join(
+        "".join(f"{key}[]={item}\n" for item in one) if isinstance(one, list) else f"{key}={one}\n"
+        for key, one in values.items()
+    )
 
 
 def _read_ini(text: str) -> Values:
@@ -66,13 +84,14 @@ def _write_xml(values: Values) -> str:
     return ElementTree.tostring(_to_xml(*next(iter(values.items()))), "unicode") + "\n"
 
 
-def _writer_of_lines(between: str) -> Callable[[Values], str]:
-    return lambda values: "".join(f"{key}{between}{value}\n" for key, value in values.items())
+def _write_words(values: Values) -> str:
+    return "".join(f"{key} {value}".strip() + "\n" for key, value in values.items())
 
 
 _FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Values], str]]] = {
-    "lines": (lambda text: dict(_LINE.findall(text)), _writer_of_lines("=")),
-    "words": (lambda text: dict(_WORDS.findall(text)), _writer_of_lines(" ")),
+    "lines": (_read_lines, _write_lines),
+    "words": (lambda text: dict(_WORDS.findall(text)), _write_words),
+    "versions": (lambda text: dict.fromkeys(_VERSION.findall(text), ""), _write_words),
     "ini": (_read_ini, _write_ini),
     "toml": (tomllib.loads, tomlkit.dumps),
     "yaml": (yaml.safe_load, yaml.safe_dump),
@@ -96,8 +115,13 @@ def copy(settings: ToolSettings, found: Iterable[Values], clean: Clean) -> bytes
     merged: Values = {}
     for values in found:
         merged = _merged(merged, values)
-    kept = _kept(merged, "", [key.lower() for key in settings.keys], clean)
+    kept = _kept(merged, "", list(map(_plain, settings.keys)), clean)
     return _FORMATS[settings.format][1](kept).encode() if kept else b""
+
+
+def _plain(key: str) -> str:
+    """Tools take `no-index`, `no_index` or `noIndex`."""
+    return re.sub("[-_]", "", key.lower())
 
 
 def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Values:
@@ -109,12 +133,12 @@ def _kept(value: Any, path: str, keys: Sequence[str], clean: Clean) -> Any:
     """None if nothing of it is."""
     if isinstance(value, dict):
         names = (name for name in value if credentials.is_harmless_key(str(name)))
-        inner = {name: _kept(value[name], f"{path}.{name}".lower(), keys, clean) for name in names}
+        inner = {name: _kept(value[name], f"{path}.{name}", keys, clean) for name in names}
         return {key: one for key, one in inner.items() if one is not None} or None
     if isinstance(value, list):
         listed = [_kept(one, path, keys, clean) for one in value]
         return [one for one in listed if one is not None] or None
-    name = path[1:].replace('"', "")
-    if not any(fnmatchcase(name, key) or fnmatchcase(name, f"{key}.*") for key in keys):
+    name = path[1:].lower().replace('"', "")
+    if not any(fnmatchcase(f"{_plain(name)}.", f"{key}.*") for key in keys):
         return None
     return clean(name.rpartition(".")[2], value) if isinstance(value, str) else value

@@ -84,6 +84,12 @@ class Toolchains:
         is_planted = self._planted(links) or self._in_a_workspace(real)
         return real if self._may_show(real) and not is_planted else None
 
+    def add_by_any_path(self, folder: str) -> None:
+        """Show a folder, with the symlinks that lead to it."""
+        if os.path.isdir(folder) and (real := self.showable(folder)):
+            self._add_links(trace(folder)[0])
+            self._show(real)
+
     def _add_venv(self, folder: str) -> None:
         self._stamps.note(python := os.path.join(folder, "bin/python"))
         if os.path.exists(python):

@@ -47,6 +47,7 @@ def leaves(group, words=()):
 
 def test_no_command_but_completion_answers(inside):
     special = {"allow": ["allow", "files.test"], "hook": ["hook", "claude-code"]}
+    special["uninstall"] = ["uninstall", "--all"]
     commands = {" ".join(special.get(words[0], words)) for words in leaves(app)}
     assert {"log", "mcp", "anda tools", "install claude-code"} < commands
     event = shlex.quote(json.dumps({"hook_event_name": "PreToolUse", "cwd": "."}))

@@ -35,6 +35,9 @@ FILES = {
     f"</servers><mirrors><mirror><id>corp</id><url>{URL}</url></mirror></mirrors></settings>",
     ".config/mise/config.toml": f'[env]\nKEY = "{SECRET}"\n[tools."http:x"]\nurl = "{URL}"\n'
     f'version = "1"\ninstall_env = {{ KEY = "{SECRET}" }}\n',
+    ".config/pnpm/rc": f"registry={URL}\n_authToken={SECRET}\n",
+    ".config/pnpm/auth.ini": f"registry={URL}\n//mirror.example/:_authToken={SECRET}\n",
+    ".config/pnpm/config.yaml": f"registry: {URL}\n_auth: {SECRET}\n",
     ".bunfig.toml": f'[install]\nregistry = {{ url = "{URL}", token = "{SECRET}" }}\n',
     ".config/pypoetry/config.toml": f'[repositories.corp]\nurl = "{URL}"\n'
     f'[http-basic.corp]\npassword = "{SECRET}"\n',
@@ -129,15 +132,15 @@ def test_a_settings_file_that_is_not_valid_is_named_and_not_quoted(user):
 
 def test_the_hosts_cache_is_read_and_never_written(user):
     cache = user.home / ".cache/pip"
-    put(cache / "wheels/one", "1"), put(cache / "wheels/two", "2")
-    user.out("cd ~/.cache/pip/wheels; cat one; echo x >>one; rm two; echo 3 >three")
-    assert {file.name: file.read_text() for file in (cache / "wheels").iterdir()} == {
+    put(cache / "http/one", "1"), put(cache / "http/two", "2")
+    user.out("cd ~/.cache/pip/http; cat one; echo x >>one; rm two; echo 3 >three")
+    assert {file.name: file.read_text() for file in (cache / "http").iterdir()} == {
         "one": "1",
         "two": "2",
     }
     user.realm("down")
-    put(cache / "wheels/four", "4")
-    assert user.out("cd ~/.cache/pip/wheels; cat *") == "41x\n3"
+    put(cache / "http/four", "4")
+    assert user.out("cd ~/.cache/pip/http; cat *") == "41x\n3"
 
 
 def test_a_cache_that_appears_later_is_shown_but_for_its_private_parts(user):
@@ -147,14 +150,34 @@ def test_a_cache_that_appears_later_is_shown_but_for_its_private_parts(user):
     assert user.out("find ~/.cache/ms-playwright -type f -exec cat {} +") == "browser"
 
 
-@pytest.mark.parametrize("why", ["setting", "token"])
-def test_the_hosts_caches_can_stay_out(user, why):
-    put(user.home / ".npm/_cacache/index", f"https://mirror.example/{TOKEN}/left-pad")
-    if why == "setting":
-        user.configure("host_caches = false")
+@pytest.mark.parametrize("mirror", [None, URL, f"https://mirror.example/{TOKEN}/"])
+def test_a_cache_that_may_list_a_credential_stays_out(user, mirror):
+    put(user.home / ".npm/_cacache/content-v2/listing", SECRET)
+    put(user.home / ".cargo/registry/crate", "other")
+    if mirror:
+        put(user.home / ".yarnrc", f"registry {mirror}\n")
     else:
-        put(user.home / ".npmrc", f"registry=https://mirror.example/{TOKEN}/\n")
+        user.configure("host_caches = false")
     assert SECRET not in found_inside(user)
+    assert user.out("cat ~/.cargo/registry/crate || :") == ("other" if mirror else "")
+
+
+def test_a_setting_that_does_not_cross_as_it_is_is_named(user):
+    lines = (
+        f"@a:registry=https://a.example/{TOKEN}/\nregistry=${{MIRROR}}\n@secretlab:registry={BARE}"
+    )
+    put(user.home / ".npmrc", lines + "\nomit[]=dev\nomit[]=peer")
+    done = user.attempt("cat ~/.npmrc")
+    assert f"@secretlab:registry={BARE}\nomit[]=dev\nomit[]=peer\n".encode() in done.stdout
+    assert b"so inside it is https://a.example/redacted/" in done.stderr
+    assert b"realm allow --env MIRROR" in done.stderr
+
+
+def test_pins_above_the_project_cross_but_not_through_a_symlink(user):
+    put(user.home / "code/.python-version", "3.12\n")
+    put(user.home / "code/mise.toml", f'[tools]\nnode = "20"\n[env]\nKEY = "{SECRET}"\n')
+    (user.home / "code/.nvmrc").symlink_to(put(user.home / "private", SECRET))
+    assert user.out("cd ..; cat .[np]* mise.toml") == '3.12\n[tools]\nnode = "20"'
 
 
 def test_fixed_variables_and_allowed_ones(user):
@@ -183,6 +206,7 @@ def test_a_folder_beside_the_project_is_shown_by_the_line_in_the_hint(user):
     refused(user.realm("allow", "--file", str(user.home)), "SCHEMA_INVALID", 1)
     refused(user.realm("allow", "--file", "../missing"), "SCHEMA_INVALID", 1)
     assert user.out("cat ../lib/src/index.js") == "code"
+    assert b"realm down" in user.realm("allow", "--remove", "--file", "../lib").stderr
 
 
 def test_a_failure_names_what_the_sandbox_lacks(user, box):
@@ -198,10 +222,26 @@ def test_a_failure_names_what_the_sandbox_lacks(user, box):
 
 
 def test_no_hint_is_given_for_a_credential_or_for_what_the_host_lacks_too(user):
-    key = put(user.home / ".ssh/id_ed25519")
-    for path in (key, user.home / "missing"):
+    keys = [put(user.home / name) for name in (".ssh/id_ed25519", ".my.cnf", "work/server.key")]
+    for path in (*keys, user.home / "missing"):
         done = user.sh(f"cat {path}")
-        assert (done.returncode, b"realm" in done.stderr.replace(bytes(path), b"")) == (1, False)
+        assert (done.returncode, b"realm allow" in done.stderr) == (1, False)
+
+
+def test_nor_for_a_name_that_a_failing_test_only_prints(user):
+    printed = f"expected {put(user.home / 'data/a')}; assert MY_KEY not in log; /home not found"
+    done = user.sh(f"echo '{printed}' | tr ';' '\\n'; exit 1", env={"MY_KEY": "1"})
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize("command", ["sed s/password=.*/X/", "~/scripts/scrub"])
+def test_nothing_is_staged_past_a_filter_that_cannot_run_inside(user, repo, command):
+    script(user.home / "scripts/scrub", "echo X")
+    user.outside(f"git config --global filter.scrub.clean '{command}'")
+    put(repo / ".gitattributes", "*.ini filter=scrub")
+    done = user.sh("echo password=1 >a.ini; git add a.ini")
+    assert (done.returncode, b"realm: " in done.stderr) == (128, True)
+    assert user.outside("git ls-files") == "README"
 
 
 def test_a_server_on_the_host_is_named_and_a_port_that_nobody_has_is_not(user):
@@ -270,9 +310,10 @@ def test_a_plugin_adds_a_tool(user, tmp_path):
     manual = Path(__file__).parents[2].joinpath("docs/plugins.md").read_text()
     source = manual.partition("## Tools")[2].partition("```python")[2].partition("```")[0]
     interpreter, packages = layered_python(tmp_path / "venv")
-    install_plugin(packages, "acme", source, {"realm.tools": {"acme": "acme:acme"}})
-    put(user.home / ".acme.toml", f'mirror = "{URL}"\nlogin = "{SECRET}"\n')
+    install_plugin(packages, "acme", source, {"realm.tools": {"acme": "acme"}})
+    install_plugin(packages, "faulty", "", {"console_scripts": {"faulty": "not:valid"}})
+    put(user.home / ".acme.toml", f'mirror = "{BARE}"\nlogin = "{SECRET}"\n')
     put(user.home / ".cache/acme/one", "cached")
-    user.program, user.env["ACME_MIRROR"] = launcher(interpreter), URL
+    user.program, user.env["ACME_MIRROR"] = launcher(interpreter), BARE
     shown = user.out("echo $ACME_MIRROR; cat ~/.acme.toml ~/.cache/acme/one")
     assert shown == f'{BARE}\nmirror = "{BARE}"\ncached'

@@ -43,7 +43,10 @@ def prepared(folder, job, filled):
     path[1] /= ".bin"
     path += [os.path.dirname(require(shutil.which("cargo"), "TOOLS_MISSING")), SYSTEM_PATH]
     own = [user.home / job["path"]] if "path" in job else []
-    user.env |= QUIET | {name: filled(value) for name, value in job.get("env", {}).items()}
+    user.env |= QUIET | {
+        name: filled(value).replace("~", str(user.home))
+        for name, value in job.get("env", {}).items()
+    }
     user.env["PATH"] = ":".join(map(str, [*own, *path]))
     user.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
     (user.home / ".gitconfig").write_text(GIT_CONFIG)
@@ -52,13 +55,18 @@ def prepared(folder, job, filled):
     return user
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_the_result_is_the_same_inside(name, places, tmp_path):
+@pytest.fixture
+def filled(places):
     def filled(text):
         for word, value in places.items():
             text = text.replace(word, value)
         return text
 
+    return filled
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_the_result_is_the_same_inside(name, places, filled, tmp_path):
     def result(user, do):
         printed = do(f"set -e; {filled(job['job'])}"), user.outside(job.get("then", ":"))
         return "\n".join(printed).replace(str(user.home), "~")
@@ -76,3 +84,29 @@ def test_the_result_is_the_same_inside(name, places, tmp_path):
         assert result(user, user.out) == expected
     finally:
         assert "Traceback" not in user.leave()
+
+
+TARBALL = "'MIRROR/npm/tarballs/pad-1.0.0.tgz?token=hunter2'"
+WHEEL = "'MIRROR/pypi/pad/pad-1.0-py3-none-any.whl?token=hunter2'"
+
+
+@pytest.mark.parametrize(
+    "install",
+    [
+        f"npm install {TARBALL}",
+        f"pnpm add {TARBALL}",
+        f"bun add {TARBALL}",
+        f"python3 -m pip install --target lib {WHEEL}",
+        f"uv pip install --target lib {WHEEL}",
+        f"poetry init -n --name a; poetry add {WHEEL}",
+    ],
+)
+def test_a_token_that_another_project_fetched_with_is_in_no_cache(install, filled, tmp_path):
+    setup = f"mkdir ../other; cd ../other; echo {{}} >package.json; {install}"
+    user = prepared(tmp_path, {"setup": setup}, filled)
+    try:
+        assert (
+            user.out(f"grep -rla hunter2 ~ {user.home}; find ~ {user.home} | grep hunter2; :") == ""
+        )
+    finally:
+        user.leave()
