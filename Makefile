@@ -1,4 +1,4 @@
-.PHONY: run test lint test-conda test-all test-live live-tools bench system clean
+.PHONY: run test test-stress lint test-conda test-all test-live live-tools bench system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -9,8 +9,13 @@ run: system $(BIN)/realm
 	@sh scripts/demo "$(CURDIR)/$(BIN)/realm"
 
 # The tests wait a good deal, so one worker more than there are cores is fastest.
+PYTEST = $(BIN)/pytest -n $$(($$(nproc) + 1)) tests --ignore=tests/live --ignore=tests/install
+
 test: lint system
-	$(BIN)/pytest -n $$(($$(nproc) + 1)) tests --ignore=tests/live --ignore=tests/install
+	$(PYTEST) -m "not stress"
+
+test-stress: system $(BIN)/pytest
+	$(PYTEST) -m stress
 
 lint: $(BIN)/pytest
 	$(BIN)/ruff check .
@@ -20,7 +25,7 @@ lint: $(BIN)/pytest
 
 # conda's Python is built for an old C library, and lacks several of the system calls in `os`.
 test-conda: .conda/bin/python
-	$(MAKE) test BIN=.conda/bin
+	$(MAKE) test test-stress BIN=.conda/bin
 
 # The built wheel on fakes, an ordinary user, and installs from a wheel and from git.
 test-all: system $(BIN)/tox

@@ -6,6 +6,8 @@ import pytest
 from scaffolding import put
 from user import refused
 
+pytestmark = pytest.mark.stress
+
 DAMAGE = ["", "null", '{"format": 1}', "[1]"]
 
 

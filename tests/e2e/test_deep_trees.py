@@ -7,6 +7,8 @@ import pytest
 from scaffolding import put
 from user import memory_mb, refused
 
+pytestmark = pytest.mark.stress
+
 SHAPES = [(2500, 250), (3000, 1)]
 
 

@@ -12,6 +12,8 @@ from user import Nap, User, launcher, memory_mb, refused
 
 import realm
 
+pytestmark = pytest.mark.stress
+
 
 def test_no_checkpoint_stores_a_secret_while_another_client_stops_the_session(user, box):
     put(user.project / ".env", "TOKEN=canary")

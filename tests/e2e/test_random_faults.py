@@ -7,6 +7,8 @@ import pytest
 from faults import ROUNDS, Faults
 from user import SYSTEM_PATH
 
+pytestmark = pytest.mark.stress
+
 
 @pytest.mark.own_daemon
 @pytest.mark.timeout(120 + 20 * ROUNDS)

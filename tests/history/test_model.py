@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from history.project import Project
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -13,6 +14,8 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from realm.history import retention
 from realm.history.store import Cause
 from realm.kernel.errors import RealmError
+
+pytestmark = pytest.mark.stress
 
 PATHS = st.lists(st.sampled_from(["a", "b", "a.b", "\udcff\n"]), min_size=1, max_size=3).map(
     "/".join

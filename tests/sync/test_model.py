@@ -12,6 +12,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import pytest
 from history.project import snapshot
 from history.test_model import clear, make_room
 from hypothesis import Phase, settings
@@ -20,6 +21,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from sync.pair import Synced
 
 from realm.history import writer
+
+pytestmark = pytest.mark.stress
 
 NAMES = st.sampled_from(["a", "b", "c", "\udcff\n"])
 PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
