@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from history.project import Project
+from tripwire import kill_after
 
 from realm.history import retention, writer
 from realm.history.objects import digest_of
@@ -21,22 +22,9 @@ STEP = "rm -r d a; echo file >d; mkdir a; echo new >b; chmod 755 ro; rm ro/g; ch
 def killed_at(tmp_path, count, work):
     """Do `work` in a child that is killed at its `count`th write. False if it ends first."""
     if not (pid := os.fork()):
-        calls = iter(range(count))
-
-        def tripwire(function):
-            def call(*args, **options):
-                if next(calls, None) is None:
-                    os.kill(os.getpid(), signal.SIGKILL)
-                return function(*args, **options)
-
-            return call
-
         try:
             with Project(tmp_path) as project:
-                for name in ("rename", "unlink", "rmdir", "mkdir", "fchmod"):
-                    setattr(os, name, tripwire(getattr(os, name)))
-                writer.rename = tripwire(writer.rename)
-                trace = tripwire(lambda: None)
+                trace = kill_after(count)
                 project.recorder.store.db.set_trace_callback(
                     lambda sql: sql.startswith("SELECT") or trace()
                 )

@@ -19,8 +19,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from sync.pair import Synced
-
-from realm.history import writer
+from tripwire import kill_after
 
 pytestmark = pytest.mark.stress
 
@@ -183,20 +182,8 @@ class BothSides(RuleBasedStateMachine):
         """Sync in a child that is killed at its `count`th write."""
         self.pair.close()
         if not (pid := os.fork()):
-            calls = iter(range(count))
-
-            def tripwire(function):
-                def call(*args, **options):
-                    if next(calls, None) is None:
-                        os.kill(os.getpid(), signal.SIGKILL)
-                    return function(*args, **options)
-
-                return call
-
             try:
-                for name in ("rename", "unlink", "rmdir", "mkdir", "fchmod"):
-                    setattr(os, name, tripwire(getattr(os, name)))
-                writer.rename = tripwire(writer.rename)
+                kill_after(count)
                 self.pair.sync()
                 os._exit(0)
             except BaseException:
