@@ -38,10 +38,16 @@ test-live: live-tools $(BIN)/tox
 	$(BIN)/tox run -m live
 
 # For some parts only: make bench PARTS="peers network"
-bench: live-tools $(BIN)/tox
+bench: live-tools $(BIN)/tox $(REALM_LIVE_TOOLS)/peers/bin/python
 	@for peer in restic socat rg:ripgrep; do \
 	    command -v $${peer%:*} >/dev/null || sh scripts/install-system-packages $${peer#*:}; done
 	$(BIN)/tox run -q -e bench -- $(PARTS)
+
+# These two peers have no build for Python 3.15.
+$(REALM_LIVE_TOOLS)/peers/bin/python:
+	micromamba create --quiet --yes --prefix "$(REALM_LIVE_TOOLS)/peers" --override-channels \
+	    -c conda-forge python=3.14 pip
+	"$@" -m pip install --quiet nono-py sandlock
 
 system:
 	@sh scripts/install-system-packages

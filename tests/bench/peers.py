@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -16,28 +17,29 @@ from timing import medians, peer, report
 from user import PROGRAM, User
 
 FRESH_BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true".split()
-SYSTEM = [path for path in ("/usr", "/lib", "/lib64", "/bin", "/etc") if os.path.exists(path)]
+BATCH = 30
 
 
 def libraries(user, box):
-    import nono_py
-    import sandlock
+    """Each runs a batch, and gives how many failed."""
+    pipes = {"capture_output": True, "env": user.env, "cwd": user.project, "stdin": DEVNULL}
+    argv = [TOOLS / "peers/bin/python", Path(__file__).with_name("library_peers.py")]
+    other = subprocess.Popen(argv, stdin=PIPE, stdout=PIPE, env=user.env, cwd=user.project)
 
-    capabilities = nono_py.CapabilitySet()
-    for path in SYSTEM:
-        capabilities.allow_path(path, nono_py.AccessMode.READ)
-    capabilities.allow_path(project := str(user.project), nono_py.AccessMode.READ_WRITE)
-    capabilities.block_network()
-    lock = sandlock.Sandbox(fs_readable=SYSTEM, fs_writable=[project])
-    pipes = {"capture_output": True, "env": user.env, "cwd": project, "stdin": subprocess.DEVNULL}
+    def here(action):
+        return lambda: sum(action() for _ in range(BATCH))
+
+    def there(name):
+        os.write(other.stdin.fileno(), f"{name} {BATCH}\n".encode())
+        return int(other.stdout.readline())
+
     return {
-        "no sandbox": lambda: subprocess.run(["/bin/true"], **pipes).returncode,
-        "Realm SDK": lambda: box.run(["/bin/true"]).exit_code,
-        "nono-py SDK": lambda: (
-            nono_py.sandboxed_exec(capabilities, ["/bin/true"], cwd=project).exit_code
-        ),
-        "sandlock SDK": lambda: not lock.run(["/bin/true"]).success,
-        "fresh bubblewrap": lambda: subprocess.run(FRESH_BWRAP, **pipes).returncode,
+        "no sandbox": here(lambda: subprocess.run(["/bin/true"], **pipes).returncode),
+        "no sandbox, theirs": lambda: there("bare"),
+        "Realm SDK": here(lambda: box.run(["/bin/true"]).exit_code),
+        "nono-py SDK": lambda: there("nono"),
+        "sandlock SDK": lambda: there("sandlock"),
+        "fresh bubblewrap": here(lambda: subprocess.run(FRESH_BWRAP, **pipes).returncode),
     }
 
 
@@ -56,7 +58,7 @@ def programs(user):
         "capture_output": True,
         "env": user.env,
         "cwd": user.project,
-        "stdin": subprocess.DEVNULL,
+        "stdin": DEVNULL,
     }
     return {
         name: lambda argv=argv: subprocess.run([*argv, "true"], **pipes).returncode
@@ -68,12 +70,11 @@ def programs(user):
 def timed(rounds, batch, contestants):
     """In batches, after a pause: a namespace's teardown goes on after its process exits."""
 
-    def many(action):
-        for _ in range(batch):
-            assert not action()
+    def checked(action):
+        assert not action()
 
     turns = {
-        name: (lambda: time.sleep(0.05), lambda one=one: many(one))
+        name: (lambda: time.sleep(0.05), lambda one=one: checked(one))
         for name, one in contestants.items()
     }
     return {name: ms / batch for name, ms in zip(turns, medians(rounds, **turns), strict=True)}
@@ -107,7 +108,7 @@ def main():
         try:
             with user.connect() as box:
                 box.up()
-                times = timed(30, 30, libraries(user, box))
+                times = timed(30, BATCH, libraries(user, box))
             slow = programs(user)
             if (TOOLS / "conda/bin/podman").exists():
                 with private_podman() as podman:
@@ -122,7 +123,8 @@ def main():
             user.leave()
     for name, ms in times.items():
         report(name, f"{ms:.2f} ms")
-    ours, theirs = (times[name] - times["no sandbox"] for name in ("Realm SDK", "nono-py SDK"))
+    ours = times["Realm SDK"] - times["no sandbox"]
+    theirs = times["nono-py SDK"] - times.pop("no sandbox, theirs")
     report(
         "added by Realm / by nono-py",
         f"{ours:.2f} ms / {theirs:.2f} ms",

@@ -121,7 +121,7 @@ class Podman:
 
 
 SHELL_TOOLS = "sh bash cat env grep id ls mkdir printf setsid sleep stty touch mv true wc".split()
-_UNNEEDED = re.compile(r"/(test|site-packages|idlelib|config-3[^/]*)$|\.opt-\d\.pyc$")
+_UNNEEDED = re.compile(r"/__pycache__$|/(test|site-packages|idlelib|config-3[^/]*)$|\.opt-\d\.pyc$")
 
 
 def _place(path):
