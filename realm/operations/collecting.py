@@ -42,8 +42,9 @@ def _with_store[T](folder: Path, work: Callable[[CheckpointStore], T]) -> T:
 
 def _last_settings(state_folder: Path) -> HistorySettings:
     record = state.read_record(state_folder)
-    kept = record.model_dump(include={"keep_days", "max_store_mb"}) if record else {}
-    return HistorySettings(**{name: value for name, value in kept.items() if value is not None})
+    fields = record._asdict() if record else {}
+    kept = (name for name in ("keep_days", "max_store_mb") if fields.get(name) is not None)
+    return HistorySettings(**{name: fields[name] for name in kept})
 
 
 async def _evict_copy(call: Call, state_folder: Path, workspace: Workspace | None) -> int:

@@ -1,16 +1,16 @@
 """Makes the sandbox's copy of a tool's settings file, with only the keys that are known."""
 
-import configparser
 import io
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
-from xml.etree import ElementTree
+lazy import configparser
+lazy from xml.etree import ElementTree
 
-import tomlkit
-import yaml
+lazy import tomlkit
+lazy import yaml
 
 from realm.policy import credentials
 from realm.ports import ToolSettings
@@ -88,13 +88,14 @@ def _write_words(values: Values) -> str:
     return "".join(f"{key} {value}".strip() + "\n" for key, value in values.items())
 
 
+# The lambdas keep each library from loading until a file needs it.
 _FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Values], str]]] = {
     "lines": (_read_lines, _write_lines),
     "words": (lambda text: dict(_WORDS.findall(text)), _write_words),
     "versions": (lambda text: dict.fromkeys(_VERSION.findall(text), ""), _write_words),
     "ini": (_read_ini, _write_ini),
-    "toml": (tomllib.loads, tomlkit.dumps),
-    "yaml": (yaml.safe_load, yaml.safe_dump),
+    "toml": (tomllib.loads, lambda values: tomlkit.dumps(values)),
+    "yaml": (lambda text: yaml.safe_load(text), lambda values: yaml.safe_dump(values)),
     "xml": (_read_xml, _write_xml),
 }
 

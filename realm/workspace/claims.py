@@ -55,8 +55,7 @@ class Claim:
     def keep_for(self, days: int, megabytes: int) -> None:
         """The settings that say so may be gone, with the folder, by the time that it matters."""
         if (days, megabytes) != (self.record.keep_days, self.record.max_store_mb):
-            limits = {"keep_days": days, "max_store_mb": megabytes}
-            self.record = self.record.model_copy(update=limits)
+            self.record = self.record._replace(keep_days=days, max_store_mb=megabytes)
             # On a full disk, `gc` must still run.
             with suppress(RealmError):
                 _write(self.state_folder, self.record)
@@ -105,9 +104,9 @@ def transfer(folders: Folders, path: str, chosen: Path) -> Path | None:
     own = state.state_folder(folders, path)
     if own.exists():
         record = _bind(folders, path, own, state.read_record(own), None)
-        _write(own, record.model_copy(update={"identity": state.DETACHED, "previous": None}))
+        _write(own, record._replace(identity=state.DETACHED, previous=None))
     before = state.read_record(chosen)
-    _bind(folders, path, chosen, before and before.model_copy(update={"previous": None}), None)
+    _bind(folders, path, chosen, before and before._replace(previous=None), None)
     return own if own.exists() else None
 
 
@@ -134,6 +133,5 @@ def _link(link: str, state_folder: Path) -> None:
 
 
 def _write(state_folder: Path, record: WorkspaceRecord) -> None:
-    # The json module, unlike pydantic's, can carry a path that is not UTF-8.
-    data = json.dumps(record.model_dump(), indent=2) + "\n"
+    data = json.dumps(record._asdict(), indent=2) + "\n"
     atomic.write(state_folder / state.RECORD, data.encode(), durable=False)

@@ -15,20 +15,40 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return found.st_ino, found.st_ctime_ns
 
 
+def _is_young(stamp: tuple[int, int]) -> bool:
+    return 0 <= time.time_ns() - stamp[1] < TICK_NS
+
+
 class FileStamps:
     def __init__(self) -> None:
         self._stamps: dict[str, tuple[int, int] | None] = {}
+        #: Most paths are absent. While the folder that lacks them is unchanged, they still are.
+        self._absent: dict[str, set[str]] = {}
+        self._lacking: dict[str, tuple[int, int]] = {}
         self._sure = True
 
     def note(self, path: str) -> None:
         """Call before reading `path`, whether or not it exists."""
-        stamp = self._stamps.setdefault(path, _stamp(path))
-        if stamp and 0 <= time.time_ns() - stamp[1] < TICK_NS:
+        if not (stamp := _stamp(path)) and os.path.isabs(path):
+            missing = path
+            while not os.path.lexists(folder := os.path.dirname(missing)):
+                missing = folder
+            # A symlink that leads nowhere can come alive with no change to its folder.
+            if os.path.isdir(folder) and not os.path.lexists(missing):
+                self._absent.setdefault(folder, set()).add(missing)
+                self._lacking.pop(folder, None)
+                return
+        if (stamp := self._stamps.setdefault(path, stamp)) and _is_young(stamp):
             self._sure = False
 
     def holds(self) -> bool:
         for path, stamp in self._stamps.items():
-            # Most are absent, and a failing stat costs an exception.
-            if _stamp(path) != stamp if stamp else os.access(path, os.F_OK):
+            if _stamp(path) != stamp:
                 return False
+        for folder, paths in self._absent.items():
+            if not (stamp := _stamp(folder)) or stamp != self._lacking.get(folder):
+                if not stamp or any(map(os.path.lexists, paths)):
+                    return False
+                if not _is_young(stamp):
+                    self._lacking[folder] = stamp
         return self._sure

@@ -7,16 +7,14 @@ to them, by that folder's identity and by its path, so that no look-up has to re
 import hashlib
 import itertools
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Any, NamedTuple
 
 from realm.folders import Folders
 from realm.kernel import state_files
 from realm.kernel.errors import RealmError
-from realm.ports import Model
 from realm.workspace.identity import birth_of, identity_of
 
 RECORD = "workspace.json"
@@ -24,18 +22,20 @@ RECORD = "workspace.json"
 DETACHED = "detached"
 
 
-class WorkspaceRecord(Model):
-    format: Literal[1] = 1
+class WorkspaceRecord(NamedTuple):
+    """No pydantic model: `realm why` reads it, and that import would double its time."""
+
     #: Where the folder was when it was last used, and the mount point above it.
     path: str
     mount: str
     #: Empty where the file system cannot tell one folder from the next, so the path has to do.
     identity: str
     #: The id of the state that an earlier folder at this path left.
-    previous: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = None
+    previous: str | None = None
     #: How long the state outlasts the folder. None is the default of `history.keep_days`.
     keep_days: int | None = None
     max_store_mb: int | None = None
+    format: int = 1
 
     def describes(self, path: str) -> bool:
         """Whether the folder that is now at `path` is this record's."""
@@ -68,10 +68,19 @@ def _linked(folders: Folders, link: str) -> Path | None:
         return None
 
 
+def _validated(fields: Any) -> WorkspaceRecord:
+    with suppress(TypeError):
+        record, kinds = WorkspaceRecord(**fields), WorkspaceRecord.__annotations__.values()
+        is_id = re.fullmatch("([0-9a-f]{16})?", record.previous or "")
+        if record.format == 1 and is_id and all(map(isinstance, record, kinds, strict=True)):
+            return record
+    raise ValueError
+
+
 def read_record(state: Path) -> WorkspaceRecord | None:
     """None if it is absent or damaged: the next use of the workspace writes it again."""
     with suppress(RealmError):
-        return state_files.load(state / RECORD, WorkspaceRecord.model_validate, "")
+        return state_files.load(state / RECORD, _validated, "")
     return None
 
 
