@@ -1,4 +1,4 @@
-.PHONY: run test test-stress lint test-conda test-all test-live live-tools bench system clean
+.PHONY: run test test-slow lint test-conda test-all test-live live-tools bench system clean
 
 BIN := .venv/bin
 # As root, somewhere that the ordinary user of the rootless tests can read too.
@@ -12,10 +12,10 @@ run: system $(BIN)/realm
 PYTEST = $(BIN)/pytest -n $$(($$(nproc) + 1)) tests --ignore=tests/live --ignore=tests/install
 
 test: lint system
-	$(PYTEST) -m "not stress"
+	$(PYTEST) -m "not slow"
 
-test-stress: system $(BIN)/pytest
-	$(PYTEST) -m stress
+test-slow: system $(BIN)/pytest
+	$(PYTEST) -m slow
 
 lint: $(BIN)/pytest
 	$(BIN)/ruff check .
@@ -25,7 +25,7 @@ lint: $(BIN)/pytest
 
 # conda's Python is built for an old C library, and lacks several of the system calls in `os`.
 test-conda: .conda/bin/python
-	$(MAKE) test test-stress BIN=.conda/bin
+	$(MAKE) test test-slow BIN=.conda/bin
 
 # The built wheel on fakes, an ordinary user, and installs from a wheel and from git.
 test-all: system $(BIN)/tox

@@ -7,6 +7,8 @@ from anda_server import MANAGER, serving
 from scaffolding import eventually, put
 from user import refused
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(user):

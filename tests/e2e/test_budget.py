@@ -4,6 +4,8 @@ import pytest
 from scaffolding import eventually, put
 from user import refused
 
+pytestmark = pytest.mark.slow
+
 REWRITE = "head -c 1M /dev/urandom >data"
 
 

@@ -84,7 +84,7 @@ CHEATS = """
         ("Generous", "test_mounts_within_the_copy_show_the_users_folders"),
     ],
 )
-@pytest.mark.stress
+@pytest.mark.slow
 def test_a_driver_that_cheats_fails_the_suite(tmp_path, cheat, caught_by):
     python, packages = layered_python(tmp_path / "venv")
     install_plugin(packages, "cheats", CHEATS, {"realm.sandboxes": {"cheat": cheat}})

@@ -6,7 +6,7 @@ import pytest
 from scaffolding import put
 from user import refused
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 DAMAGE = ["", "null", '{"format": 1}', "[1]"]
 

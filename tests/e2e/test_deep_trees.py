@@ -7,7 +7,7 @@ import pytest
 from scaffolding import put
 from user import memory_mb, refused
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 SHAPES = [(2500, 250), (3000, 1)]
 

@@ -18,7 +18,7 @@ from realm import wire
 from realm.kernel.store import owner_of
 from realm_bwrap.marks import mark
 
-pytestmark = [pytest.mark.own_daemon, pytest.mark.stress]
+pytestmark = [pytest.mark.own_daemon, pytest.mark.slow]
 
 
 def sandboxes(user):

@@ -45,6 +45,7 @@ def leaves(group, words=()):
             yield [*words, name, *(getattr(one.type, "choices", "1")[0] for one in needed)]
 
 
+@pytest.mark.slow
 def test_no_command_but_completion_answers(inside):
     special = {"allow": ["allow", "files.test"], "hook": ["hook", "claude-code"]}
     special["uninstall"] = ["uninstall", "--all"]

@@ -8,7 +8,7 @@ from history.project import snapshot
 from scaffolding import eventually, put
 from user import Nap
 
-pytestmark = [pytest.mark.own_daemon, pytest.mark.stress]
+pytestmark = [pytest.mark.own_daemon, pytest.mark.slow]
 
 
 @pytest.fixture

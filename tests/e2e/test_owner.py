@@ -12,7 +12,7 @@ from user import Nap, User, launcher, memory_mb, refused
 
 import realm
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 
 def test_no_checkpoint_stores_a_secret_while_another_client_stops_the_session(user, box):

@@ -7,7 +7,7 @@ import pytest
 from faults import ROUNDS, Faults
 from user import SYSTEM_PATH
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.own_daemon

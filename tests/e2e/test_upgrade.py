@@ -8,7 +8,7 @@ import pytest
 from history.project import snapshot
 from scaffolding import put
 
-pytestmark = pytest.mark.own_daemon
+pytestmark = [pytest.mark.own_daemon, pytest.mark.slow]
 
 
 def test_history_grants_home_audit_log_and_installs_carry_over(user, repo, before_the_upgrade):

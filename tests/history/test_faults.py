@@ -13,7 +13,7 @@ from realm.history.objects import digest_of
 from realm.history.store import Cause
 from realm.kernel.errors import RealmError
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 BEFORE = "mkdir -p d/e ro; for f in a b d/c d/e/f ro/g; do echo old $f >$f; done; chmod 555 ro"
 STEP = "rm -r d a; echo file >d; mkdir a; echo new >b; chmod 755 ro; rm ro/g; chmod 555 ro"

@@ -15,7 +15,7 @@ from realm.history import retention
 from realm.history.store import Cause
 from realm.kernel.errors import RealmError
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 PATHS = st.lists(st.sampled_from(["a", "b", "a.b", "\udcff\n"]), min_size=1, max_size=3).map(
     "/".join

@@ -21,7 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from sync.pair import Synced
 from tripwire import kill_after
 
-pytestmark = pytest.mark.stress
+pytestmark = pytest.mark.slow
 
 NAMES = st.sampled_from(["a", "b", "c", "\udcff\n"])
 PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
