@@ -26,6 +26,9 @@ _LOCAL_URL = re.compile(
 )
 _NPM_CREDENTIAL = re.compile("_auth$|authtoken|password|username|token|^key$|^cert$|^otp$")
 _NPM_SETTING = re.compile(r"\s*([^\s=#;]+)\s*=\s*(.*?)\s*")
+#: `with_bare_urls` has dealt with that.
+_URL_PATH = re.compile(r"(://[^/\s]*)/\S*")
+_LONG_WITH_A_DIGIT = re.compile(r"(?=[A-Za-z_-]*\d)[\w-]{20,}")
 _FROM_VARIABLE = re.compile(r'"?\$\{\w+\??\}"?')
 
 
@@ -74,9 +77,9 @@ def _npmrc(text: str) -> tuple[list[str], bool]:
     given, lines = [line for line in text.splitlines() if line.strip()], []
     for setting in filter(None, map(_NPM_SETTING.fullmatch, given)):
         line = with_bare_urls(setting[0])
-        is_credential = _NPM_CREDENTIAL.search(setting[1].lower()) or (
-            "://" not in line and looks_random(line)
-        )
+        rest = _URL_PATH.sub(r"\1", line)
+        is_random = looks_random(rest) or _LONG_WITH_A_DIGIT.search(rest)
+        is_credential = _NPM_CREDENTIAL.search(setting[1].lower()) or is_random
         if not is_credential or _FROM_VARIABLE.fullmatch(setting[2]):
             lines.append(line)
     return lines, lines == given

@@ -118,7 +118,8 @@ def read(
     given: Values = {}
     overriding: dict[str, str] = {}
     for file, key, value in listed:
-        stamps.note(file or f"{own}/config")
+        if file:
+            stamps.note(file)
         # The copy has the repository's own.
         if not within(file, own) and (kept := _crossing(key, value)) is not None:
             given.setdefault(key, []).append(kept)

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _XDG = {"XDG_CONFIG_HOME": ".config", "XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
 GIT_VARIABLES = ("GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_*", "GIT_CONFIG_VALUE_*")
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
-_IN_A_PREFIX = re.compile(r"/(include|lib|lib64|share)(/.*)?$")
+_IN_A_PREFIX = re.compile(r"/(include|lib|lib64|share)(/\w+-linux-\w+)?(/pkgconfig|/cmake)?$")
 _PREFIX_PARTS = ("include", "lib", "lib64", "share/pkgconfig", "share/cmake")
 
 

@@ -317,3 +317,10 @@ def test_a_plugin_adds_a_tool(user, tmp_path):
     user.program, user.env["ACME_MIRROR"] = launcher(interpreter), BARE
     shown = user.out("echo $ACME_MIRROR; cat ~/.acme.toml ~/.cache/acme/one")
     assert shown == f'{BARE}\nmirror = "{BARE}"\ncached'
+
+
+def test_a_search_path_shows_its_own_prefix_and_no_outer_folder_called_lib(user):
+    header = put(user.home / "var/lib/pad/include/pad.h", "header")
+    put(user.home / "var/lib/database/rows", SECRET)
+    env = {"CPATH": str(header.parent), "LD_LIBRARY_PATH": str(header.parents[1])}
+    assert user.out(f"find {user.home}/var -type f -exec cat {{}} +", env=env) == "header"

@@ -1,6 +1,7 @@
 import pytest
 
 from realm.policy.credentials import harmless
+from realm.policy.stand_ins import stand_in
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,12 @@ def test_a_token_in_a_path_is_replaced(url):
 )
 def test_a_command_line_with_a_credential_stays_out(value):
     assert harmless(value) is None
+
+
+@pytest.mark.parametrize(
+    "line", ["proxy=http://proxy.example {}", "registry=https://{}.example/", "tag={}"]
+)
+def test_a_projects_npmrc_loses_a_token_outside_a_urls_path(line):
+    token = "abcdefgh-ijklmnop-12345678"
+    shown = stand_in(".npmrc", f"fund=false\n{line.format(token)}\n".encode())
+    assert (b"fund=false" in shown, token.encode() in shown) == (True, False)
